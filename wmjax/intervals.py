@@ -1,0 +1,40 @@
+"""95% intervals over independent items: rides, scenes or intersections, never tokens."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped
+from scipy import stats
+
+_RESAMPLES = 1000
+_MAX_RESAMPLED_AT_ONCE = 2**23
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+def mean_interval(items: Shaped[np.ndarray, "n"]) -> Estimate:
+    """Wilson's interval for successes, which stays honest at 0% and 100%; the bootstrap for other numbers."""
+    if items.dtype != bool or not len(items):
+        return bootstrap(np.mean, items)
+    low, high = stats.binomtest(int(items.sum()), len(items)).proportion_ci(method="wilson")
+    return Estimate(float(items.mean()), float(low), float(high), len(items))
+
+
+def bootstrap(statistic: Callable[..., Any], *columns: Shaped[np.ndarray, "n"]) -> Estimate:
+    """Percentile interval of `statistic(*columns, axis=-1)`, resampling the columns' rows together."""
+    n = len(columns[0])
+    value = float(statistic(*columns, axis=-1)) if n else np.nan
+    if n < 2:
+        return Estimate(value, np.nan, np.nan, n)
+    batch = max(1, _MAX_RESAMPLED_AT_ONCE // n)
+    options: dict[str, Any] = {"n_resamples": _RESAMPLES, "batch": batch, "method": "percentile", "rng": 0}
+    low, high = stats.bootstrap(
+        columns, statistic, paired=True, vectorized=True, **options
+    ).confidence_interval
+    return Estimate(value, float(low), float(high), n)

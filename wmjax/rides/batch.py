@@ -1,0 +1,86 @@
+"""Rides as arrays of tokens.
+
+Every model here shares one numbering: tokens 0 to 7 are the moves, 8 is `end`, 9 + n is intersection n,
+and anything higher is a word with no meaning on the map. The first nine are the *actions*.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int
+
+from wmjax.errors import InputError
+from wmjax.pytree import Pytree, take
+from wmjax.world import MOVES, World
+
+END = len(MOVES)
+N_ACTIONS = FIRST_NODE = END + 1
+IMPOSSIBLE = -1e30  # the log of zero, kept finite so that differences of it are not NaN
+
+
+def vocabulary_size(world: World) -> int:
+    return FIRST_NODE + world.n_nodes
+
+
+class Rides(Pytree):
+    """A batch of `origin goal move … end`, padded on the right with `END`. Pairs are rides with no moves."""
+
+    tokens: Int[Array | np.ndarray, "rides tokens"]
+    length: Int[Array | np.ndarray, "rides"]
+    index: Int[Array | np.ndarray, "rides"]  # names the ride's random draws, wherever it sits in a batch
+
+    @classmethod
+    def of(
+        cls, tokens: Int[ArrayLike, "rides tokens"], length: Int[ArrayLike, "rides"] | None = None
+    ) -> "Rides":
+        """Rides numbered from 0. Without `length`, every token counts."""
+        tokens = np.asarray(tokens, np.int32)
+        length = np.full(len(tokens), tokens.shape[1]) if length is None else length
+        return cls(tokens, np.asarray(length, np.int32), np.arange(len(tokens), dtype=np.int32))
+
+    @classmethod
+    def between(cls, origin: Int[ArrayLike, "rides"], goal: Int[ArrayLike, "rides"]) -> "Rides":
+        """Pairs, from intersection numbers (positions in `world.ids`)."""
+        return cls.of(np.stack([origin, goal], axis=1) + FIRST_NODE)
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def __getitem__(self, rows: Any) -> "Rides":
+        return take(self, [rows] if isinstance(rows, int) and isinstance(self.length, np.ndarray) else rows)
+
+    @property
+    def origin(self) -> Int[Array | np.ndarray, "rides"]:
+        return self.tokens[..., 0] - FIRST_NODE
+
+    @property
+    def goal(self) -> Int[Array | np.ndarray, "rides"]:
+        return self.tokens[..., 1] - FIRST_NODE
+
+    @property
+    def n_moves(self) -> Int[Array | np.ndarray, "rides"]:
+        return (self.tokens < END).sum(axis=-1)
+
+    def cut(self, depth: Int[ArrayLike, "*rides"]) -> "Rides":
+        """Each ride up to its first `depth` moves, without `end`; 0 gives its pair."""
+        length = 2 + np.minimum(np.asarray(depth), self.n_moves).astype(np.int32)
+        tokens = np.asarray(self.tokens)[:, : length.max(initial=2)]
+        return self.replace(
+            tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END), length=length
+        )
+
+    def resized(self, n_tokens: int) -> "Rides":
+        """Padded, or cut, to this many columns."""
+        room = (0, 0), (0, max(0, n_tokens - self.tokens.shape[1]))
+        tokens = self.tokens.__array_namespace__().pad(self.tokens[:, :n_tokens], room, constant_values=END)
+        return self.replace(tokens=tokens, length=self.length.clip(max=n_tokens))
+
+    def require_on(self, world: World) -> None:
+        """JAX would clamp an intersection number that is out of range, so refuse it first."""
+        if not len(self):
+            raise InputError("there are no rides")
+        pairs = np.asarray(self.tokens)[:, :2] - FIRST_NODE
+        for row, column in np.argwhere((pairs < 0) | (pairs >= world.n_nodes))[:1]:
+            raise InputError(
+                f"ride {row + 1}: intersection number {pairs[row, column]} is not in a world of {world.n_nodes}"
+            )

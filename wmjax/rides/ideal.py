@@ -1,0 +1,84 @@
+"""The ideal driver: the exact next-token distribution of the random-walk process.
+
+Let W[t, v] be the chance that a walk at v after t moves ends at the goal. It can stop now, or move on:
+W[t, v] = [v is the goal and t is a permitted length] + Σₘ P(m | v) · W[t + 1, next(v, m)].
+Each term, divided by W, is the probability of one action. Far goals underflow float32, hence the logs.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from wmjax.pytree import take
+from wmjax.rides.batch import END, IMPOSSIBLE, N_ACTIONS, Rides
+from wmjax.rides.state import State, follow
+from wmjax.rides.walks import SHORTEST_WALK
+from wmjax.world import World
+
+_PLAN_BYTES = 2**28
+
+
+def _log_exit_chance(world: World) -> Float[Array, "nodes 8"]:
+    return jnp.where(world.legal, -jnp.log(jnp.sum(world.legal, axis=1, keepdims=True)), IMPOSSIBLE)
+
+
+def _log_stop(node: Array, goal: Array, depth: Array, longest: int) -> Array:
+    return jnp.where((node == goal) & (depth >= SHORTEST_WALK) & (depth <= longest), 0.0, IMPOSSIBLE)
+
+
+@functools.partial(jax.jit, static_argnames="longest")
+def plan(world: World, goals: Int[Array, "goals"], longest: int) -> Float[Array, "longest+1 nodes goals"]:
+    """log W for each goal; entry t holds W[t + 1], which is what a choice after t moves looks at."""
+    nodes, exit_chance = jnp.arange(world.n_nodes)[:, None], _log_exit_chance(world)
+
+    def earlier(later: Array, depth: Array) -> tuple[Array, Array]:
+        terms = [exit_chance[:, [move]] + later[world.next_node[:, move]] for move in range(END)]
+        terms.append(_log_stop(nodes, goals, depth, longest))
+        top = functools.reduce(jnp.maximum, terms)  # spelled out, so that it fuses into one pass
+        total = top + jnp.log(sum(jnp.exp(term - top) for term in terms))
+        return jnp.maximum(total, IMPOSSIBLE), later
+
+    too_late = jnp.full((world.n_nodes, len(goals)), IMPOSSIBLE)
+    return jax.lax.scan(earlier, too_late, jnp.arange(longest + 1), reverse=True)[1]
+
+
+@jax.jit
+def action_log_probs(
+    world: World, plans: Float[Array, "longest+1 nodes goals"], column: Int[Array, "*shape"], state: State
+) -> Float[Array, "*shape 9"]:
+    """`column` says which of the plans is for each state's goal. With the goal out of reach, it stops."""
+    longest = len(plans) - 1
+    depth = jnp.clip(state.depth, 0, longest)
+    ahead = plans[depth[..., None], jnp.asarray(world.next_node)[state.node], column[..., None]]
+    stop = _log_stop(state.node, state.goal, state.depth, longest)
+    terms = jnp.concatenate([_log_exit_chance(world)[state.node] + ahead, stop[..., None]], axis=-1)
+    hopeless = terms.max(axis=-1, keepdims=True) <= IMPOSSIBLE / 2
+    give_up = jnp.where(jnp.arange(N_ACTIONS) == END, 0.0, IMPOSSIBLE)
+    return jnp.where(hopeless, give_up, jnp.maximum(jax.nn.log_softmax(terms), IMPOSSIBLE))
+
+
+def kl_divergence(
+    ideal: Float[Array, "*shape 9"], logits: Float[Array, "*shape vocab"]
+) -> Float[Array, "*shape"]:
+    """KL(ideal ‖ model) in nats, with the model normalised over its whole vocabulary."""
+    model = logits[..., :N_ACTIONS] - jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+    return jnp.sum(jnp.exp(ideal) * (ideal - model), axis=-1)
+
+
+def ride_log_probs(world: World, rides: Rides, longest: int) -> Float[np.ndarray, "rides tokens 9"]:
+    """The ideal driver's answer at every token of many rides, planning once for each distinct goal."""
+    rides = jax.device_get(rides)
+    state = jax.device_get(follow(world, rides))
+    goals, column = np.unique(rides.goal, return_inverse=True)
+    at_once = int(np.clip(_PLAN_BYTES // (4 * (longest + 1) * world.n_nodes), 1, len(goals)))
+    result = np.empty((*rides.tokens.shape, N_ACTIONS), np.float32)
+    for first in range(0, len(goals), at_once):
+        plans = plan(world, np.resize(goals[first : first + at_once], at_once), longest)
+        mine = np.flatnonzero(column // at_once == first // at_once)
+        padded = np.resize(mine, 1 << (len(mine) - 1).bit_length())  # few shapes, so few compilations
+        answers = action_log_probs(world, plans, column[padded, None] - first, take(state, padded))
+        result[mine] = np.asarray(answers)[: len(mine)]
+    return result

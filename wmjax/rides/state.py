@@ -1,0 +1,87 @@
+"""The true state of a ride at each token, and the one rule that advances it."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from wmjax.pytree import Pytree
+from wmjax.rides.batch import END, Rides
+from wmjax.world import NO_STREET, World
+
+
+class Outcome(enum.IntEnum):
+    ARRIVED = 0
+    WRONG_STOP = 1
+    ILLEGAL = 2
+    CAPPED = 3  # the tokens ran out before any of the others
+
+
+class State(Pytree):
+    """What is true once `token` has been read. All fields have one shape."""
+
+    token: Int[Array, "*shape"]
+    position: Int[Array, "*shape"]  # of the token: 0 is the origin, 1 the goal
+    node: Int[Array, "*shape"]
+    goal: Int[Array, "*shape"]
+    ride: Int[Array, "*shape"]  # `Rides.index`
+    outcome: Int[Array, "*shape"]  # if the ride stopped here
+    live: Bool[Array, "*shape"]  # False on the token that ends the ride, and on padding
+
+    @property
+    def depth(self) -> Int[Array, "*shape"]:
+        """Moves made: 0 on the goal token, and -1 on the origin token."""
+        return self.position - 1
+
+
+def start(rides: Rides) -> State:
+    """The state at the origin token."""
+    zeros = jnp.zeros(len(rides), jnp.int32)
+    return State(
+        token=jnp.asarray(rides.tokens[:, 0]),
+        position=zeros,
+        node=jnp.asarray(rides.origin),
+        goal=jnp.asarray(rides.goal),
+        ride=jnp.asarray(rides.index),
+        outcome=zeros + Outcome.CAPPED.value,
+        live=jnp.asarray(rides.length) > 0,
+    )
+
+
+def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[Array, "*shape"]) -> State:
+    """Read one more token, or padding where not `present`. An illegal move leaves the taxi where it is."""
+    acts = state.live & present & (state.position >= 1)  # the goal token is read, not driven
+    target = jnp.asarray(world.next_node)[state.node, jnp.minimum(token, END - 1)]
+    drives = (token < END) & (target != NO_STREET)
+    stop = jnp.where(state.node == state.goal, Outcome.ARRIVED.value, Outcome.WRONG_STOP.value)
+    ends = acts & ~drives
+    return state.replace(
+        token=token,
+        position=state.position + 1,
+        node=jnp.where(acts & drives, target, state.node),
+        outcome=jnp.where(ends, jnp.where(token == END, stop, Outcome.ILLEGAL.value), state.outcome),
+        live=state.live & present & ~ends,
+    )
+
+
+@jax.jit
+def follow(world: World, rides: Rides) -> State:
+    """The state at every token, shaped (rides, tokens)."""
+
+    def advance(state: State, token: Int[Array, "rides"]) -> tuple[State, State]:
+        return step(world, state, token, state.position + 1 < rides.length), state
+
+    next_tokens = jnp.roll(rides.tokens, -1, axis=1)
+    return jax.tree.map(jnp.transpose, jax.lax.scan(advance, start(rides), next_tokens.T)[1])
+
+
+@jax.jit
+def outcomes(world: World, rides: Rides) -> Int[Array, "rides"]:
+    return follow(world, rides).outcome[:, -1]
+
+
+def count_outcomes(outcome: Int[Array | np.ndarray, "rides"]) -> dict[str, int]:
+    counts = np.bincount(np.asarray(outcome), minlength=len(Outcome))
+    return {"rides": len(outcome)} | {kind.name.lower(): int(counts[kind]) for kind in Outcome}

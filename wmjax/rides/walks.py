@@ -1,0 +1,97 @@
+"""The random-walk dataset, generated on the device and split by (origin, goal) pair."""
+
+import functools
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+
+from wmjax.draws import key_for
+from wmjax.settings import MAX_SEED
+from wmjax.errors import InputError, require_between
+from wmjax.rides.batch import END, FIRST_NODE, Rides
+from wmjax.world import World, median_distance
+
+Split = Literal["train", "held_out"]
+
+SHORTEST_WALK = 2
+PAPER_LONGEST_WALK = 99
+MAX_WALKS = 10_000_000
+_PAPER_MEDIAN_DISTANCE = 42
+_HELD_OUT_ONE_IN = 100
+_CANDIDATES = 2**15
+
+
+def default_longest_walk(world: World) -> int:
+    """As long, against the distance between a typical pair, as the paper's walks are on Manhattan."""
+    scaled = PAPER_LONGEST_WALK * median_distance(world) / _PAPER_MEDIAN_DISTANCE
+    return int(np.clip(round(scaled), 8, PAPER_LONGEST_WALK))
+
+
+def is_held_out(origin: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Bool[Array, "*n"]:
+    """About 1% of pairs. Stored models rely on this hash: it must never change."""
+    mixed = jnp.asarray(origin, jnp.uint32) * np.uint32(0x9E3779B1) + jnp.asarray(goal, jnp.uint32) + 1
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        mixed = (mixed ^ (mixed >> 16)) * np.uint32(multiplier)
+    return (mixed ^ (mixed >> 16)) % _HELD_OUT_ONE_IN == 0
+
+
+def draw_walks(
+    world: World, key: PRNGKeyArray, n_moves: Int[Array, "rides"], longest: int
+) -> tuple[Rides, Bool[Array, "rides"]]:
+    """Walks of the given lengths, and which of them avoided getting stuck in a dead end."""
+    origin_key, move_key = jax.random.split(key)
+    origin = jax.random.randint(origin_key, n_moves.shape, 0, world.n_nodes)
+    next_node, n_exits = jnp.asarray(world.next_node), jnp.sum(world.legal, axis=1)
+    exits = jnp.argsort(~jnp.asarray(world.legal), axis=1)  # legal moves first
+
+    def advance(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        (node, sound), (depth, uniform) = carry, inputs
+        wanted, possible = depth < n_moves, n_exits[node] > 0
+        move = exits[node, (uniform * n_exits[node]).astype(jnp.int32)]
+        node = jnp.where(wanted & possible, next_node[node, move], node)
+        return (node, sound & (possible | ~wanted)), jnp.where(wanted, move, END)
+
+    inputs = jnp.arange(longest + 1), jax.random.uniform(move_key, (longest + 1, len(n_moves)))
+    (goal, sound), actions = jax.lax.scan(advance, (origin, n_moves > 0), inputs)
+    tokens = jnp.column_stack([origin + FIRST_NODE, goal + FIRST_NODE, actions.T])
+    return Rides(tokens, n_moves + 3, jnp.arange(len(n_moves))), sound
+
+
+@functools.partial(jax.jit, static_argnames="longest")
+def _candidates(world: World, seed: int, block: int, held_out: bool, longest: int) -> tuple[Rides, Array]:
+    length_key, walk_key = jax.random.split(key_for(seed, "walks", held_out, block))
+    n_moves = jax.random.randint(length_key, (_CANDIDATES,), SHORTEST_WALK, longest + 1)
+    rides, sound = draw_walks(world, walk_key, n_moves, longest)
+    return rides, sound & (is_held_out(rides.origin, rides.goal) == held_out)
+
+
+def random_walks(
+    world: World,
+    n: int,
+    *,
+    longest: int,
+    split: Split = "train",
+    seed: int = 0,
+    ends: Bool[np.ndarray, "nodes"] | None = None,
+) -> Rides:
+    """`n` walks of 2 to `longest` moves whose goal is where they end. A larger `n` only adds rides.
+
+    `ends` limits which intersections may be an origin or a goal.
+    """
+    require_between("the number of walks", n, 1, MAX_WALKS)
+    require_between("seed", seed, 0, MAX_SEED)
+    if split not in ("train", "held_out"):
+        raise InputError(f"unknown split {split!r}; the splits are 'train' and 'held_out'")
+    parts: list[Rides] = []
+    found = 0
+    while found < n:
+        if len(parts) == 8 and not found:
+            raise InputError(f"this world is too small or too broken up to have {split} walks")
+        rides, keep = jax.device_get(_candidates(world, seed, len(parts), split == "held_out", longest))
+        parts.append(rides[keep if ends is None else keep & ends[rides.origin] & ends[rides.goal]])
+        found += len(parts[-1])
+    walks = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
+    return Rides.of(walks.tokens, walks.length)

@@ -1,0 +1,49 @@
+"""Process-wide JAX settings for commands and scripts. Importing wmjax changes none of them."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+_CPU_TUNING = {
+    # Small reductions are slower in the library kernels than fused by XLA itself.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def one_device_per_core(most: int = 8) -> None:
+    """Lets training split each batch between cores, which XLA does poorly within one CPU device."""
+    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or "JAX_NUM_CPU_DEVICES" in os.environ
+    if not chosen:
+        with contextlib.suppress(RuntimeError):  # JAX is already running, and keeps its devices
+            jax.config.update("jax_num_cpu_devices", 2 ** (min(cores(), most).bit_length() - 1))
+
+
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """For an outermost `jit`. The options are experimental, so an XLA that lacks them gets none."""
+    if jax.default_backend() != "cpu":
+        return {}
+    try:
+        jax.jit(abs, compiler_options=_CPU_TUNING).lower(0).compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _CPU_TUNING
+
+
+def cache_compilations() -> None:
+    """Keep compiled programs between runs, in the user's cache folder, unless JAX was given another."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wmjax" / "compiled"
+        with contextlib.suppress(OSError):  # a read-only home only costs time
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,56 @@
+"""Directed shortest paths, counted in moves."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int
+from scipy.sparse import csgraph
+
+from wmjax.errors import InputError
+from wmjax.pytree import Pytree
+from wmjax.world.graph import World
+
+UNREACHABLE = np.iinfo(np.int16).max
+_GOALS_AT_ONCE = 256
+_MAX_ENTRIES = 2**31
+
+
+def distances_to(world: World, goals: Int[np.ndarray, "goals"]) -> Int[np.ndarray, "goals nodes"]:
+    """Moves from every intersection to each goal, or `UNREACHABLE`."""
+    if len(goals) * world.n_nodes > _MAX_ENTRIES:
+        raise InputError(f"distances to {len(goals):,} goals would take over 4 GiB; ask for fewer goals")
+    backwards = world.adjacency().T.tocsr()
+    table = np.empty((len(goals), world.n_nodes), np.int16)
+    for start in range(0, len(goals), _GOALS_AT_ONCE):  # SciPy answers in float64
+        part = slice(start, start + _GOALS_AT_ONCE)
+        table[part] = np.minimum(
+            csgraph.dijkstra(backwards, indices=goals[part], unweighted=True), UNREACHABLE
+        )
+    return table
+
+
+class GoalDistances(Pytree):
+    """Distances to some goals, for use inside compiled code. Other goals read `UNREACHABLE`."""
+
+    table: Int[np.ndarray, "goals+1 nodes"]
+    row_of_goal: Int[np.ndarray, "nodes"]
+
+    def __call__(self, node: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Int[Array, "*n"]:
+        return jnp.asarray(self.table)[jnp.asarray(self.row_of_goal)[goal], node].astype(jnp.int32)
+
+
+def goal_distances(world: World, goals: Int[ArrayLike, "n"]) -> GoalDistances:
+    distinct = np.unique(np.asarray(goals))
+    row_of_goal = np.full(world.n_nodes, len(distinct), np.int32)
+    row_of_goal[distinct] = np.arange(len(distinct))
+    table = np.pad(distances_to(world, distinct), ((0, 1), (0, 0)), constant_values=UNREACHABLE)
+    return GoalDistances(table, row_of_goal)
+
+
+def median_distance(world: World) -> float:
+    """Over connected pairs, estimated from evenly spread goals."""
+    goals = np.unique(np.linspace(0, world.n_nodes - 1, _GOALS_AT_ONCE).astype(int))
+    table = distances_to(world, goals)
+    connected = table[(table > 0) & (table < UNREACHABLE)]
+    if not connected.size:
+        raise InputError("the world has no street that joins two intersections")
+    return float(np.median(connected))

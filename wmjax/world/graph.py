@@ -1,0 +1,97 @@
+"""A city as a table: where each of eight moves leads from each intersection."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from scipy import sparse
+
+from wmjax.pytree import Pytree, static
+
+MOVES = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
+NO_STREET = -1
+MAX_INTERSECTIONS = 1_000_000
+METRES_PER_DEGREE = 111_195.0
+
+
+class World(Pytree):
+    """Intersections are numbered in the sorted order of their ids, whatever order a file had."""
+
+    next_node: Int[Array | np.ndarray, "nodes 8"]
+    lat_lon: Float[Array | np.ndarray, "nodes 2"]
+    ids: tuple[str, ...] = static(repr=False)
+
+    @classmethod
+    def build(
+        cls, ids: Sequence[str], lat_lon: Float[np.ndarray, "nodes 2"], next_node: Int[np.ndarray, "nodes 8"]
+    ) -> "World":
+        """A world from rows in any order."""
+        unsorted = cls(next_node.astype(np.int32), lat_lon.astype(np.float64), tuple(ids))
+        return unsorted.subset(np.arange(len(ids)))
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.ids)
+
+    @property
+    def n_streets(self) -> int:
+        return int(self.legal.sum())
+
+    @property
+    def legal(self) -> Bool[Array | np.ndarray, "nodes 8"]:
+        return self.next_node != NO_STREET
+
+    @property
+    def metres(self) -> Float[np.ndarray, "nodes 2"]:
+        """East and north of the map's centre."""
+        lat_lon = np.asarray(self.lat_lon)
+        return project(lat_lon, lat_lon.mean(axis=0))
+
+    def streets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Source, move and target of every street."""
+        source, move = np.nonzero(np.asarray(self.legal))
+        return source, move, np.asarray(self.next_node)[source, move]
+
+    def adjacency(self) -> sparse.csr_array:
+        source, _, target = self.streets()
+        return sparse.csr_array((np.ones(len(source)), (source, target)), shape=(self.n_nodes,) * 2)
+
+    def fingerprint(self) -> str:
+        """Identifies ids and streets. Coordinates are left out: a model never sees them."""
+        streets = np.asarray(self.next_node, dtype="<i4").tobytes()
+        return hashlib.sha256("\n".join(self.ids).encode() + streets).hexdigest()
+
+    def subset(self, nodes: Int[np.ndarray, "kept"]) -> "World":
+        """These intersections and the streets among them."""
+        kept = np.array(sorted(nodes, key=self.ids.__getitem__), dtype=np.int64)
+        renumbered = np.full(self.n_nodes + 1, NO_STREET, np.int32)  # NO_STREET reads the spare last slot
+        renumbered[kept] = np.arange(len(kept))
+        return World(
+            next_node=renumbered[np.asarray(self.next_node)[kept]],
+            lat_lon=np.asarray(self.lat_lon)[kept],
+            ids=tuple(self.ids[node] for node in kept),
+        )
+
+
+def project(
+    lat_lon: Float[np.ndarray, "... 2"], centre: Float[np.ndarray, "2"]
+) -> Float[np.ndarray, "... 2"]:
+    """Metres east and north of `centre`, on a plane: accurate at the scale of a city."""
+    north, east = np.moveaxis(lat_lon - centre, -1, 0) * METRES_PER_DEGREE
+    return np.stack([east * np.cos(np.radians(centre[0])), north], axis=-1)
+
+
+def label_streets(
+    metres: Float[np.ndarray, "nodes 2"], streets: Int[np.ndarray, "streets 2"]
+) -> Int[np.ndarray, "nodes 8"]:
+    """Name each street by its nearest compass point. Of two with one name, the shorter stays."""
+    source, target = streets.T
+    east, north = (metres[target] - metres[source]).T
+    move = np.round(np.arctan2(east, north) / (np.pi / 4)).astype(int) % len(MOVES)
+    by_length = np.argsort(np.hypot(east, north), kind="stable")
+    _, first = np.unique((source * len(MOVES) + move)[by_length], return_index=True)
+    kept = by_length[first]
+    next_node = np.full((len(metres), len(MOVES)), NO_STREET)
+    next_node[source[kept], move[kept]] = target[kept]
+    return next_node
