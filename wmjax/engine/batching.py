@@ -1,0 +1,111 @@
+"""Running a compiled function over many rides in batches that fit memory, on every core or device."""
+
+import collections
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from wmjax import runtime
+from wmjax.engine.hooks import PerRide, map_per_ride
+from wmjax.engine.readouts import Totals
+from wmjax.errors import InputError, require_between
+from wmjax.pytree import take
+
+Result = TypeVar("Result")
+
+_MEMORY_SHARE = 0.5
+_MOST_CPU_LANES = 4
+
+
+def lanes() -> list[Any]:
+    """The device of each batch in flight. XLA spreads one small step poorly over cores, so a CPU runs several."""
+    devices = jax.local_devices()
+    alone_on_cpu = len(devices) == 1 and devices[0].platform == "cpu"
+    return devices * min(runtime.cores(), _MOST_CPU_LANES) if alone_on_cpu else devices
+
+
+def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int) -> int:
+    """A CPU gains nothing from more than `enough_on_cpu` rows; an accelerator takes all that fit."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**33
+        free, most = (total - bytes_shared) / len(lanes()), enough_on_cpu
+    else:
+        free, most = device.memory_stats()["bytes_limit"] - bytes_shared, 64 * enough_on_cpu
+    if bytes_per_row > free:
+        raise InputError(
+            f"one ride needs about {bytes_per_row / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is left for it"
+        )
+    return int(np.clip(_MEMORY_SHARE * free // max(bytes_per_row, 1), 1, most))
+
+
+def batch_size_for(n: int, most: int) -> int:
+    """Powers of two, so that similar jobs share a compilation, and small enough to give each lane a batch."""
+    per_lane = max(8, -(-n // len(lanes())))
+    return min(1 << (per_lane - 1).bit_length(), 1 << (most.bit_length() - 1))
+
+
+def n_bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype"))
+
+
+def chunks(n: int, size: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Row numbers and how many are real. The last chunk repeats its last row, to keep one compiled shape."""
+    require_between("the batch size", size, 1, 2**24)
+    for start in range(0, n, size):
+        yield np.minimum(np.arange(start, start + size), n - 1), min(size, n - start)
+
+
+def for_rows(tree: Any, rows: np.ndarray) -> Any:
+    """`tree` with its per-ride settings narrowed to these rows."""
+    return map_per_ride(lambda marked: PerRide(take(marked.values, rows)), tree)
+
+
+def in_parallel(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[Any]) -> Iterator[Result]:
+    """`work(shared, job)` for each job, in order, with no more results waiting than there are lanes."""
+    devices = lanes()
+    copies = {device: jax.device_put(shared, device) for device in set(devices)}
+
+    def run(device: Any, job: Any) -> Result:
+        return jax.device_get(work(copies[device], job))
+
+    waiting: collections.deque[Future[Result]] = collections.deque()
+    with ThreadPoolExecutor(len(devices)) as pool:
+        for device, job in zip(itertools.cycle(devices), jobs):
+            waiting.append(pool.submit(run, device, job))
+            if len(waiting) > len(devices):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def is_totals(node: Any) -> bool:
+    return isinstance(node, Totals)
+
+
+def gather(results: Iterable[Any], n: int) -> Any:
+    """Join the batches' results: `Totals` add up in double precision, and the rest fills `n` rows."""
+    joined, filled = None, 0
+
+    def blank(part: Any) -> Any:
+        if is_totals(part):
+            return jax.tree.map(lambda x: np.zeros(x.shape, np.result_type(x.dtype, np.int64)), part)
+        return np.empty((n, *part.shape[1:]), part.dtype)
+
+    def merge(whole: Any, part: Any) -> Any:
+        if is_totals(part):
+            return jax.tree.map(np.add, whole, part)
+        whole[filled : filled + len(part)] = part[: n - filled]
+        return whole
+
+    for result in results:
+        joined = jax.tree.map(blank, result, is_leaf=is_totals) if joined is None else joined
+        joined = jax.tree.map(merge, joined, result, is_leaf=is_totals)
+        rows = [part for part in jax.tree.leaves(result, is_leaf=is_totals) if not is_totals(part)]
+        filled += len(rows[0]) if rows else 0
+    return joined

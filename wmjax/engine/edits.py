@@ -1,0 +1,119 @@
+"""Edits as values. Only the function and the site are compiled in; the rest is data for `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from wmjax.engine.hooks import At, Hook, Integers, PerRide, integers, over_tokens
+from wmjax.engine.unbatched import anywhere
+from wmjax.errors import InputError
+from wmjax.model.interface import Residual
+from wmjax.rides import State
+
+Vector = Float[Array, "width"]
+
+
+class Edit(Hook):
+    """Applies once, when its token is read; later tokens see it through the cache."""
+
+    depths: Any = None
+    mask: Any = None
+
+    def when(self, depth: Integers | PerRide) -> Self:
+        """Only at these depths: 0 is the goal token, k the k-th move. By default, at every token."""
+        values = integers("depth", depth.values if isinstance(depth, PerRide) else depth)
+        if isinstance(values, np.ndarray) and values.min() < 0:
+            raise InputError(f"depth {values.min()} is negative; depths count moves from 0")
+        return self.replace(depths=depth if isinstance(depth, PerRide) else values)
+
+    def where(self, mask: Bool[ArrayLike, "tokens"] | PerRide) -> Self:
+        """Only at the token positions marked True; `per_ride` takes one flag, or one mask, for each ride."""
+        if not isinstance(mask, PerRide | jax.Array):
+            mask = np.asarray(mask)
+        if (dtype := jax.tree.leaves(mask)[0].dtype) != bool:
+            raise InputError(f"a mask must hold booleans, not {dtype}")
+        return self.replace(mask=mask)
+
+    def apply(self, layer: int, h: Residual, state: State) -> Residual:
+        here = jnp.any(self.placed_layers() == layer)
+
+        def edited(h: Residual) -> Residual:
+            return jnp.where(here, _edit_tokens(self, layer, h, state), h)
+
+        return jax.lax.cond(anywhere(here), edited, lambda h: h, h)
+
+
+@jax.jit  # traced once, not once a layer
+def _edit_tokens(edit: Edit, layer: int, h: Residual, state: State) -> Residual:
+    def one_token(edit: Edit, h: Vector, state: State) -> Vector:
+        new = edit.function(h, At(jnp.asarray(layer), state), **edit.settings)
+        if jnp.shape(new) != h.shape:
+            raise InputError(
+                f"the edit {edit.function.__name__} returned shape {jnp.shape(new)}, not {h.shape}"
+            )
+        chosen = jnp.array(True) if edit.depths is None else jnp.any(edit.depths == state.depth)
+        if edit.mask is not None:
+            chosen &= (
+                edit.mask.at[state.position].get(mode="fill", fill_value=False)
+                if edit.mask.ndim
+                else edit.mask
+            )
+        return jnp.where(chosen, new, h).astype(h.dtype)
+
+    return over_tokens(one_token, edit, h, state)
+
+
+def edit(function: Callable[..., Vector]) -> Callable[..., Edit]:
+    """Turn `function(h, at, **settings) -> h`, written for one vector, into a maker of edits."""
+
+    @functools.wraps(function)
+    def make(**settings: Any) -> Edit:
+        return Edit(function, settings)
+
+    return make
+
+
+@edit
+def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
+    return h + strength * vector
+
+
+@edit
+def patch(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
+    """Replace the activation by `vector`, or move it part of the way."""
+    return (1 - strength) * h + strength * vector
+
+
+@edit
+def clamp(
+    h: Vector,
+    at: At,
+    *,
+    directions: Float[Array, "*rank width"],
+    value: Float[ArrayLike, "*rank"],
+    centre: Vector | float = 0.0,
+    strength: float = 1.0,
+) -> Vector:
+    """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
+    directions = jnp.atleast_2d(directions)
+    unit = directions / jnp.maximum(jnp.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
+    return h + strength * jnp.linalg.pinv(unit) @ (value - unit @ (h - centre))
+
+
+@edit
+def project_out(
+    h: Vector,
+    at: At,
+    *,
+    directions: Float[Array, "*rank width"],
+    centre: Vector | float = 0.0,
+    strength: float = 1.0,
+) -> Vector:
+    """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
+    directions = jnp.atleast_2d(directions)
+    return h - strength * jnp.linalg.pinv(directions) @ (directions @ (h - centre))

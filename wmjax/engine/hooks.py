@@ -1,0 +1,98 @@
+"""What edits and readouts share: a static function of one vector, with its settings as data."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, Self, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int
+
+from wmjax.errors import InputError
+from wmjax.model import Site
+from wmjax.pytree import Pytree, static, take
+from wmjax.rides import State
+
+SITES: tuple[Site, ...] = get_args(Site)
+Integers = int | Iterable[int] | Int[ArrayLike, "*n"]
+
+
+class At(Pytree):
+    """Where a hook's function is being called: one layer, at one token of one ride."""
+
+    layer: Int[Array, ""]
+    state: State
+
+
+class PerRide(Pytree):
+    """Marks a setting that has one entry for each ride. The function sees its own ride's entry."""
+
+    values: Any
+
+
+def per_ride(values: Any) -> PerRide:
+    return PerRide(values if isinstance(values, jax.Array) else np.asarray(values))
+
+
+def _is_per_ride(node: Any) -> bool:
+    return isinstance(node, PerRide)
+
+
+def map_per_ride(function: Callable[[Any], Any], tree: Any) -> Any:
+    return jax.tree.map(lambda x: function(x) if _is_per_ride(x) else x, tree, is_leaf=_is_per_ride)
+
+
+def require_one_per_ride(tree: Any, n_rides: int) -> None:
+    for marked in filter(_is_per_ride, jax.tree.leaves(tree, is_leaf=_is_per_ride)):
+        if np.shape(marked.values)[:1] != (n_rides,):
+            raise InputError(f"a per_ride value has shape {np.shape(marked.values)} for {n_rides} rides")
+
+
+def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> Any:
+    """Call `function(settings, *inputs)` on each token of inputs shaped (rides, tokens, ...)."""
+
+    def one_ride(row: Array, *tokens: Any) -> Any:
+        mine = map_per_ride(lambda marked: take(marked.values, row), jax.tree.map(jnp.asarray, settings))
+        return jax.vmap(functools.partial(function, mine))(*tokens)
+
+    return jax.vmap(one_ride)(jnp.arange(len(jax.tree.leaves(inputs)[0])), *inputs)
+
+
+def integers(name: str, values: Integers) -> Int[Array | np.ndarray, "n"]:
+    """A vector that stays concrete, and so can be checked, unless it holds traced values."""
+    values = list(values) if isinstance(values, Iterable) and not hasattr(values, "shape") else values
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    array = jnp.asarray(values) if traced else np.asarray(values)
+    if not array.size or not jnp.issubdtype(array.dtype, jnp.integer):
+        raise InputError(f"{name} must be one or more whole numbers, not {values!r}")
+    return array.astype(np.int32).reshape(-1)
+
+
+class Hook(Pytree):
+    function: Callable[..., Any] = static()
+    settings: dict[str, Any]
+    layers: Int[Array | np.ndarray, "n"] | None = None
+    site: str = static(default="resid_post")
+
+    def at(self, layer: Integers, site: Site = "resid_post") -> Self:
+        """Layer L is the residual after L blocks, or what block L's attention or MLP adds to it."""
+        if site not in SITES:
+            raise InputError(f"unknown site {site!r}; the sites are {', '.join(SITES)}")
+        return self.replace(layers=integers("layer", layer), site=site)
+
+    def placed_layers(self) -> Int[Array | np.ndarray, "n"]:
+        if self.layers is None:
+            raise InputError(f"{self.function.__name__} has no layer; place it with .at(layer)")
+        return self.layers
+
+    def out_of_range(self, n_layers: int) -> Array | np.ndarray:
+        return (self.placed_layers() < (self.site != "resid_post")) | (self.placed_layers() > n_layers)
+
+    def require_within(self, n_layers: int) -> None:
+        wrong = self.out_of_range(n_layers)
+        if not isinstance(wrong, jax.core.Tracer) and wrong.any():
+            raise InputError(
+                f"layer {self.placed_layers()[wrong][0]} is out of range: this model has {self.site} at "
+                f"layers {int(self.site != 'resid_post')} to {n_layers}"
+            )

@@ -1,0 +1,127 @@
+"""Readouts: what to take from the activations. Nothing is kept unless a readout asks for it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
+
+from wmjax.engine.forward import Pass
+from wmjax.engine.hooks import At, Hook, over_tokens
+from wmjax.model import Model
+from wmjax.pytree import Pytree, static
+from wmjax.rides import State
+
+LOGITS = "logits"
+Label = Callable[[State], Int[Array, "*shape"]]
+
+
+def as_data(label: Label) -> Label:
+    return label if isinstance(label, Partial) else Partial(label)
+
+
+class Totals(Pytree):
+    """Sums by class. Batches add up, so the result's size does not depend on the number of rides."""
+
+    sum: Any  # (classes, layers, ...)
+    count: Int[Array | np.ndarray, "classes"]
+
+    @property
+    def mean(self) -> Any:
+        """NaN for a class that never occurred."""
+        xp = jnp if isinstance(self.count, jax.Array) else np
+        count = xp.where(self.count > 0, self.count, xp.nan)
+        return jax.tree.map(lambda total: (total.T / count).T, self.sum)
+
+
+class Readout(Hook):
+    """Gives values shaped (rides, tokens, layers, ...), zero where the ride is over, or else `Totals`."""
+
+    label: Label | None = None
+    classes: int = static(default=0)
+    outer: bool = static(default=False)
+
+    def at_logits(self) -> Self:
+        """Read the output logits. The result has no layer axis."""
+        return self.replace(layers=None, site=LOGITS)
+
+    def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
+        """Sum over the tokens that `label` puts in each class. A label of -1 leaves a token out.
+
+        With `outer`, sum each vector's outer product with itself, as a least-squares probe needs.
+        A label that needs arrays gets them through `jax.tree_util.Partial`, which keeps them data.
+        """
+        return self.replace(label=as_data(label), classes=classes, outer=outer)
+
+    def require_within(self, n_layers: int) -> None:
+        if self.site != LOGITS:
+            super().require_within(n_layers)
+
+    def reach(self, n_layers: int) -> Int[Array | np.ndarray, "n"]:
+        """The layers that must run for this readout."""
+        return np.array([n_layers]) if self.site == LOGITS else self.placed_layers()
+
+    def read(self, model: Model, result: Pass, state: State) -> Any:
+        def one_token(settings: dict[str, Any], h: Array, state: State, layer: Array) -> Any:
+            return jax.tree.map(jnp.asarray, self.function(h, At(layer, state), **settings))
+
+        def one_layer(h: Array, layer: Array) -> Any:
+            return over_tokens(functools.partial(one_token, layer=layer), self.settings, h, state)
+
+        if self.site == LOGITS:
+            values = one_layer(model.unembed(result.last), jnp.asarray(model.n_layers))
+        else:
+            layers = jnp.asarray(self.placed_layers())
+            chosen = jnp.stack(result.activations[self.site])[layers]
+            chosen = jnp.where(self.out_of_range(model.n_layers)[:, None, None, None], jnp.nan, chosen)
+            values = jax.vmap(one_layer, out_axes=2)(chosen, layers)
+        return self._record(values, state) if self.label is None else self._total(values, state)
+
+    def _record(self, values: Any, state: State) -> Any:
+        return jax.tree.map(lambda x: jnp.where(state.live.T, x.T, jnp.zeros((), x.dtype)).T, values)
+
+    def _total(self, values: Any, state: State) -> Totals:
+        assert self.label is not None
+        label = jnp.where(
+            state.live, jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state), jnp.int32), -1
+        ).reshape(-1)
+
+        def total(x: Array) -> Array:
+            flat = x.reshape(-1, *x.shape[2:]).astype(jnp.promote_types(x.dtype, jnp.int32))
+            return jax.ops.segment_sum(flat, label, self.classes)  # drops labels out of range
+
+        def total_outer(x: Array) -> Array:
+            flat = x.reshape(-1, *x.shape[2:])
+            members = (jnp.where(label == index, flat.T, 0).T for index in range(self.classes))
+            return jnp.stack([jnp.einsum("n...i,n...j->...ij", each, each) for each in members])
+
+        return Totals(jax.tree.map(total_outer if self.outer else total, values), total(state.live))
+
+
+def readout(function: Callable[..., Any]) -> Callable[..., Readout]:
+    """Turn `function(h, at, **settings) -> arrays`, written for one vector, into a maker of readouts."""
+
+    @functools.wraps(function)
+    def make(**settings: Any) -> Readout:
+        return Readout(function, settings)
+
+    return make
+
+
+def read_all(readouts: Sequence[Readout], model: Model, result: Pass, state: State) -> list[Any]:
+    return [each.read(model, result, state) for each in readouts]
+
+
+@readout
+def activations(h: Float[Array, "width"], at: At) -> Float[Array, "width"]:
+    return h
+
+
+@readout
+def logit_lens(h: Float[Array, "width"], at: At, *, model: Model) -> Float[Array, "vocabulary"]:
+    """The logits that the model would give if this layer were its last."""
+    return model.unembed(h)

@@ -1,0 +1,153 @@
+"""The model folder: `model.json`, the Orbax checkpoint it names, and a copy of the world.
+
+A checkpoint is written under a new name and `model.json` is then replaced to point at it, so the folder
+holds a whole model at every moment.
+"""
+
+import dataclasses
+import hashlib
+import json
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from wmjax.errors import InputError
+from wmjax.files import atomically, read_text, require_vacant, write_text
+from wmjax.model.taxi import Card, Taxi
+from wmjax.model.transformer import Architecture, Transformer, initial_params
+from wmjax.world import World, load_world, save_world
+
+FORMAT = 1
+MANIFEST = "model.json"
+BUNDLED = Path(__file__).parent.parent / "bundled"
+
+
+def checksum(tree: Any) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        digest.update(np.ascontiguousarray(leaf).data)
+    return digest.hexdigest()
+
+
+def save(taxi: Taxi, folder: Path | str, *, optimizer: Any = None) -> None:
+    """Write a new model folder."""
+    require_vacant(Path(folder))
+    with atomically(Path(folder)) as draft:
+        save_world(taxi.world, draft / "world")
+        overwrite(taxi, draft, optimizer=optimizer)
+
+
+def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
+    """Replace the weights in an existing model folder."""
+    if not isinstance(taxi.model, Transformer):
+        raise InputError(f"{taxi.card.name} is not a transformer, so it cannot be saved")
+    trees = {"weights": taxi.model.params, "optimizer": optimizer}
+    parts = {name: _write_arrays(folder, name, tree) for name, tree in trees.items() if tree is not None}
+    manifest = {
+        "format": FORMAT,
+        "architecture": dataclasses.asdict(taxi.model.arch),
+        "longest_walk": taxi.longest_walk,
+        "world_sha256": taxi.world.fingerprint(),
+        "history": taxi.card.history,
+        "parts": parts,
+    }
+    write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+    for name in trees:
+        for older in folder.glob(f"{name}-{'[0-9a-f]' * 8}*"):
+            if older.name != parts.get(name, {}).get("folder"):
+                shutil.rmtree(older)
+
+
+def load(model: Path | str = "demo", *, world: Path | str | World | None = None) -> Taxi:
+    """Open a model folder or a bundled model. `world` stands in for the model's own copy of its map."""
+    folder = locate(model)
+    manifest = _read_manifest(folder)
+    source = folder / "world" if world is None else world
+    streets = source if isinstance(source, World) else load_world(source)
+    if streets.fingerprint() != manifest["world_sha256"]:
+        label = "this world" if isinstance(source, World) else source
+        raise InputError(
+            f"{label}: not the map that {model} was made for (its intersections or streets differ)"
+        )
+    arch = manifest["architecture"]
+    params = _read_arrays(folder, manifest["parts"]["weights"], initial_params.eval_shape(arch, 0))
+    card = Card(folder.resolve().name, manifest["history"])
+    return Taxi(Transformer(jax.device_put(params), arch), streets, manifest["longest_walk"], card)
+
+
+def load_optimizer(folder: Path, like: Any) -> Any:
+    parts = _read_manifest(folder)["parts"]
+    if "optimizer" not in parts:
+        raise InputError(f"{folder}: has no optimiser state, so it cannot be resumed; choose another folder")
+    return _read_arrays(folder, parts["optimizer"], like)
+
+
+def locate(model: Path | str) -> Path:
+    """A model folder of the user's comes before a bundled model of the same name."""
+    for folder in (Path(model), BUNDLED / str(model)):
+        if (folder / MANIFEST).is_file():
+            return folder
+    if (Path(model) / "config.json").is_file():
+        raise InputError(f"{model}: a Hugging Face folder; convert it first with 'wmjax import'")
+    bundled = ", ".join(sorted(path.parent.name for path in BUNDLED.glob(f"*/{MANIFEST}")))
+    raise InputError(f"{model}: neither a folder with {MANIFEST} nor a bundled model ({bundled})")
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    text = read_text(path)
+    try:
+        raw = json.loads(text)
+        if raw["format"] <= FORMAT:
+            arch = raw["architecture"] | {"absent_tokens": tuple(raw["architecture"]["absent_tokens"])}
+            return {
+                "architecture": Architecture(**arch),
+                "longest_walk": int(raw["longest_walk"]),
+                "world_sha256": raw["world_sha256"],
+                "history": dict(raw["history"]),
+                "parts": {"weights": raw["parts"]["weights"]} | raw["parts"],
+            }
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged ({type(error).__name__}: {error})") from None
+    raise InputError(
+        f"{path}: format {raw['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax"
+    )
+
+
+def _orbax() -> Any:
+    from orbax.checkpoint import v1  # takes a second to import, and only saving and loading need it
+
+    return v1
+
+
+def _by_path(tree: Any) -> dict[str, Any]:
+    """Flat names, so that what is stored does not depend on any library's classes."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _write_arrays(folder: Path, name: str, tree: Any) -> dict[str, str]:
+    arrays = {path: np.asarray(leaf) for path, leaf in _by_path(tree).items()}  # tied to no device layout
+    target = folder.resolve() / f"{name}-{uuid.uuid4().hex[:8]}"
+    _orbax().save(target, arrays)
+    return {"folder": target.name, "sha256": checksum(arrays)}
+
+
+def _read_arrays(folder: Path, part: dict[str, str], like: Any) -> Any:
+    try:
+        arrays = _orbax().load(folder.resolve() / Path(part["folder"]).name)
+        intact = checksum(arrays) == part["sha256"]
+    except Exception as error:  # Orbax and TensorStore raise many types for a broken folder
+        raise InputError(
+            f"{folder}: its checkpoint is missing or damaged ({type(error).__name__})"
+        ) from error
+    if not intact:
+        raise InputError(f"{folder / part['folder']}: its checksum differs from the one in {MANIFEST}")
+    expected = _by_path(like)
+    if {path: leaf.shape for path, leaf in expected.items()} != {path: x.shape for path, x in arrays.items()}:
+        raise InputError(f"{folder / part['folder']}: does not fit the architecture in {MANIFEST}")
+    return jax.tree.unflatten(jax.tree.structure(like), [arrays[path] for path in expected])

@@ -1,0 +1,48 @@
+"""What the engine needs from a model."""
+
+from collections.abc import Callable
+from typing import Literal, Protocol, Self
+
+from jaxtyping import Array, Float, Int
+
+from wmjax.rides import State
+
+Site = Literal["resid_post", "attn_out", "mlp_out"]
+Residual = Float[Array, "rides tokens width"]
+Heads = Float[Array, "rides tokens heads head_width"]
+
+Attend = Callable[[Heads, Heads, Heads], Heads]
+"""Causal attention of (queries, keys, values). The engine supplies it, and with it the cache."""
+
+Tap = Callable[[Site, Residual], Residual]
+"""Called on what attention and the MLP add to the residual, so that the engine can edit and read it."""
+
+
+class Model(Protocol):
+    """A pytree. Tokens may exchange information only through `attend`, called once in each block."""
+
+    @property
+    def n_layers(self) -> int: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def n_heads(self) -> int: ...
+
+    @property
+    def context(self) -> int:
+        """The most tokens it can read."""
+
+    @property
+    def vocabulary(self) -> int: ...
+
+    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+        """Work done once for a batch of rides, before any token is read."""
+
+    def embed(self, state: State) -> Residual: ...
+
+    def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
+        """Blocks count from 1."""
+
+    def unembed(self, h: Float[Array, "*shape width"]) -> Float[Array, "*shape vocabulary"]: ...

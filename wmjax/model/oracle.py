@@ -1,0 +1,42 @@
+"""The ideal driver as a model, so that every test runs on it through the same code."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from wmjax.model.interface import Attend, Residual, Tap
+from wmjax.pytree import Pytree, static
+from wmjax.rides import IMPOSSIBLE, N_ACTIONS, State, ideal, vocabulary_size
+from wmjax.world import World
+
+
+class IdealDriver(Pytree):
+    """It has no blocks: its embedding is the log-probability of each action."""
+
+    world: World
+    longest_walk: int = static()
+    plans: Float[Array, "longest+1 nodes rides"] | None = None
+
+    n_layers = 0
+    width = N_ACTIONS
+    n_heads = 1
+    context = 4096
+
+    @property
+    def vocabulary(self) -> int:
+        return vocabulary_size(self.world)
+
+    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+        return self.replace(plans=ideal.plan(self.world, goals, self.longest_walk))
+
+    def embed(self, state: State) -> Residual:
+        assert self.plans is not None, "prepare() comes first"
+        return ideal.action_log_probs(self.world, self.plans, jnp.indices(state.node.shape)[0], state)
+
+    def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
+        return h
+
+    def unembed(self, h: Float[Array, "*shape 9"]) -> Float[Array, "*shape vocabulary"]:
+        others = jnp.full((*h.shape[:-1], self.world.n_nodes), IMPOSSIBLE)
+        return jnp.concatenate([h, others], axis=-1)

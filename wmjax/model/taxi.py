@@ -1,0 +1,76 @@
+"""A model together with the world it drives in."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from wmjax.errors import InputError
+from wmjax.model.interface import Model
+from wmjax.model.oracle import IdealDriver
+from wmjax.model.transformer import Transformer
+from wmjax.pytree import Pytree, static
+from wmjax.rides import FIRST_NODE, Rides, Split, random_walks
+from wmjax.rides.pairs import stress_pairs
+from wmjax.rides.walks import PAPER_LONGEST_WALK, default_longest_walk
+from wmjax.world import World
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """Where a model came from. All cards compare equal, so that they never cause a compilation."""
+
+    name: str = dataclasses.field(default="model", compare=False)
+    history: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+
+class Taxi(Pytree):
+    model: Model
+    world: World
+    longest_walk: int = static()  # moves in its longest training ride: the scale of every protocol
+    card: Card = static(default=Card())
+
+    @classmethod
+    def ideal(cls, world: World, longest_walk: int | None = None) -> "Taxi":
+        longest = default_longest_walk(world) if longest_walk is None else longest_walk
+        return cls(IdealDriver(world, longest), world, longest, Card("ideal"))
+
+    def untrained(self, seed: int = 0) -> "Taxi":
+        """The same architecture with random weights: the floor of every measurement."""
+        if not isinstance(self.model, Transformer):
+            raise InputError(f"{self.card.name} is not a transformer, so it has no untrained twin")
+        card = Card(f"{self.card.name} (untrained)", {"seed": seed})
+        return self.replace(model=Transformer.random(self.model.arch, seed), card=card)
+
+    @property
+    def n_layers(self) -> int:
+        return self.model.n_layers
+
+    @property
+    def has_word(self) -> Bool[np.ndarray, "nodes"]:
+        """Which intersections can be an origin or a goal. Imported vocabularies lack a few."""
+        absent = self.model.arch.absent_tokens if isinstance(self.model, Transformer) else ()
+        return ~np.isin(FIRST_NODE + np.arange(self.world.n_nodes), absent)
+
+    def scaled(self, moves_in_paper: float) -> int:
+        """A length or distance of the paper's, in proportion to this model's longest training ride."""
+        return round(moves_in_paper * self.longest_walk / PAPER_LONGEST_WALK)
+
+    def walks(self, n: int, *, split: Split = "train", seed: int = 0) -> Rides:
+        """Random walks like those it was trained on."""
+        return random_walks(
+            self.world, n, longest=self.longest_walk, split=split, seed=seed, ends=self.has_word
+        )
+
+    def stress_pairs(self, n: int, *, seed: int = 0) -> Rides:
+        """Origins and goals much farther apart than in training."""
+        return stress_pairs(self.world, n, longest=self.longest_walk, seed=seed, ends=self.has_word)
+
+    def require_readable(self, rides: Rides) -> None:
+        rides.require_on(self.world)
+        ends = np.stack([rides.origin, rides.goal], axis=1)
+        for row, column in np.argwhere(~self.has_word[ends])[:1]:
+            name = self.world.ids[ends[row, column]]
+            raise InputError(f"ride {row + 1}: {self.card.name} has no word for intersection {name!r}")

@@ -1,0 +1,177 @@
+"""One decoder-only transformer in two forms: GPT-2, and rotary positions with RMSNorm and SwiGLU."""
+
+import dataclasses
+import functools
+from typing import Any, Literal, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from wmjax.draws import key_for
+from wmjax.errors import InputError, require_between
+from wmjax.model.interface import Attend, Heads, Residual, Tap
+from wmjax.pytree import Pytree, static, take
+from wmjax.rides import IMPOSSIBLE, State
+
+Form = Literal["gpt2", "rotary"]
+Params = dict[str, Any]
+
+ROTARY_BASE = 10_000.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    form: Form
+    vocabulary: int
+    n_layers: int
+    width: int
+    n_heads: int
+    mlp_width: int
+    context: int
+    tied_head: bool = False
+    norm_epsilon: float = 1e-5
+    absent_tokens: tuple[int, ...] = ()  # intersections that an imported model has no word for
+
+    def __post_init__(self) -> None:
+        require_between("the number of layers", self.n_layers, 1, 256)
+        require_between("the width", self.width, 2, 16_384)
+        require_between("the number of heads", self.n_heads, 1, self.width)
+        if self.form not in ("gpt2", "rotary"):
+            raise InputError(f"unknown form {self.form!r}; the forms are 'gpt2' and 'rotary'")
+        if self.width % (self.n_heads * (2 if self.form == "rotary" else 1)):
+            raise InputError(
+                f"a width of {self.width} does not split into {self.n_heads} equal heads"
+                + (" of even width" if self.form == "rotary" else "")
+            )
+
+
+def _norm(arch: Architecture, name: str) -> nn.Module:
+    if arch.form == "gpt2":
+        return nn.LayerNorm(epsilon=arch.norm_epsilon, use_fast_variance=False, name=name)
+    return nn.RMSNorm(epsilon=arch.norm_epsilon, name=name)
+
+
+def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
+    """Rotary positions, pairing the two halves of each head."""
+    half = x.shape[-1] // 2
+    angle = position[..., None, None] * ROTARY_BASE ** (-jnp.arange(half) / half)
+    first, second, cos, sin = x[..., :half], x[..., half:], jnp.cos(angle), jnp.sin(angle)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+class Embedding(nn.Module):
+    arch: Architecture
+
+    @nn.compact
+    def __call__(self, token: Int[Array, "rides tokens"], position: Int[Array, "rides tokens"]) -> Residual:
+        arch = self.arch
+        init = nn.initializers.normal(0.02 if arch.tied_head else 1.0)
+        h = jnp.asarray(self.param("tokens", init, (arch.vocabulary, arch.width)))[token]
+        if arch.form == "gpt2":
+            h += jnp.asarray(self.param("positions", init, (arch.context, arch.width)))[position]
+        return h
+
+
+class Block(nn.Module):
+    """Serves training, replay, prefill and decoding alike: they differ only in `attend` and `tap`."""
+
+    arch: Architecture
+
+    @nn.compact
+    def __call__(
+        self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap
+    ) -> Residual:
+        arch, gpt2 = self.arch, self.arch.form == "gpt2"
+
+        def dense(name: str, x: Array, width: int, gain: float = 1.0) -> Array:
+            init = nn.initializers.variance_scaling(gain, "fan_in", "normal")
+            flat = x.reshape(-1, x.shape[-1])  # one large matrix product
+            return nn.Dense(width, use_bias=gpt2, kernel_init=init, name=name)(flat).reshape(
+                *x.shape[:-1], width
+            )
+
+        write_gain = 1 / (2 * arch.n_layers)  # keeps the initial residual's size independent of depth
+        qkv = dense("qkv", _norm(arch, "attn_norm")(h), 3 * arch.width)
+        q, k, v = (x.reshape(*h.shape[:-1], arch.n_heads, -1) for x in jnp.split(qkv, 3, axis=-1))
+        if not gpt2:
+            q, k = _rotate(q, position), _rotate(k, position)
+        h += tap("attn_out", dense("attn_out", attend(q, k, v).reshape(h.shape), arch.width, write_gain))
+
+        hidden = dense("mlp_in", _norm(arch, "mlp_norm")(h), arch.mlp_width * (1 if gpt2 else 2))
+        if gpt2:
+            hidden = nn.gelu(hidden, approximate=True)
+        else:
+            gate, up = jnp.split(hidden, 2, axis=-1)
+            hidden = nn.silu(gate) * up
+        return h + tap("mlp_out", dense("mlp_out", hidden, arch.width, write_gain))
+
+
+class Head(nn.Module):
+    arch: Architecture
+
+    @nn.compact
+    def __call__(
+        self, h: Float[Array, "*shape width"], embedding: Float[Array, "vocabulary width"]
+    ) -> Float[Array, "*shape vocabulary"]:
+        arch = self.arch
+        table = (
+            embedding
+            if arch.tied_head
+            else self.param("tokens", nn.initializers.normal(0.02), embedding.shape)
+        )
+        logits = _norm(arch, "norm")(h) @ table.T
+        if arch.absent_tokens:
+            absent = jnp.zeros(arch.vocabulary, bool).at[jnp.array(arch.absent_tokens)].set(True)
+            logits = jnp.where(absent, IMPOSSIBLE, logits)
+        return logits
+
+
+class Transformer(Pytree):
+    """Weights and architecture behind the engine's `Model` interface."""
+
+    params: Params
+    arch: Architecture = static()
+
+    @classmethod
+    def random(cls, arch: Architecture, seed: int = 0) -> "Transformer":
+        return cls(initial_params(arch, seed), arch)
+
+    n_layers = property(lambda self: self.arch.n_layers)
+    width = property(lambda self: self.arch.width)
+    n_heads = property(lambda self: self.arch.n_heads)
+    context = property(lambda self: self.arch.context)
+    vocabulary = property(lambda self: self.arch.vocabulary)
+
+    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+        return self
+
+    def embed(self, state: State) -> Residual:
+        return self._apply(Embedding, "embedding", state.token, state.position)
+
+    def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
+        return self._apply(Block, f"block_{layer}", h, state.position, attend, tap)
+
+    def unembed(self, h: Float[Array, "*shape width"]) -> Float[Array, "*shape vocabulary"]:
+        return self._apply(Head, "head", h, self.params["embedding"]["tokens"])
+
+    def _apply(self, module: Any, name: str, *inputs: Any) -> Array:
+        return module(self.arch).apply({"params": self.params[name]}, *inputs)
+
+
+@functools.partial(jax.jit, static_argnames="arch")
+def initial_params(arch: Architecture, seed: int) -> Params:
+    token, h = jnp.zeros((1, 1), jnp.int32), jnp.zeros((1, 1, arch.width))
+    embedding_key, blocks_key, head_key = jax.random.split(key_for(seed, "weights"), 3)
+
+    def block(key: Array) -> Params:
+        return Block(arch).init(key, h, token, lambda q, k, v: v, lambda site, x: x)["params"]
+
+    blocks = jax.vmap(block)(jax.random.split(blocks_key, arch.n_layers))  # compiles once, however deep
+    embedding = Embedding(arch).init(embedding_key, token, token)["params"]
+    return {
+        "embedding": embedding,
+        **{f"block_{index + 1}": take(blocks, index) for index in range(arch.n_layers)},
+        "head": Head(arch).init(head_key, h, embedding["tokens"])["params"],
+    }
