@@ -38,3 +38,13 @@ def bootstrap(statistic: Callable[..., Any], *columns: Shaped[np.ndarray, "n"]) 
         columns, statistic, paired=True, vectorized=True, **options
     ).confidence_interval
     return Estimate(value, float(low), float(high), n)
+
+
+def ratio_interval(hits: Shaped[np.ndarray, "n"], tries: Shaped[np.ndarray, "n"]) -> Estimate:
+    """A rate pooled over tokens, resampled over the rides that they come from."""
+    return bootstrap(lambda hits, tries, axis: hits.sum(axis) / tries.sum(axis).clip(1), hits, tries)
+
+
+def median_interval(items: Shaped[np.ndarray, "n repeats"]) -> Estimate:
+    """The median of all entries, resampled over rows."""
+    return bootstrap(lambda rows, axis: np.median(items[rows], axis=(-2, -1)), np.arange(len(items)))

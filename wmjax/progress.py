@@ -1,10 +1,12 @@
 """Progress on standard error. Bars appear only in a terminal."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import rich.progress
 from rich.console import Console
+from rich.text import Text
 
 Item = TypeVar("Item")
 
@@ -15,3 +17,14 @@ def track(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
     if not console.is_terminal or total < 4:
         return iter(items)
     return iter(rich.progress.track(items, title, total, console=console, transient=True))
+
+
+@contextmanager
+def doing(title: str) -> Iterator[None]:
+    """A spinner in a terminal, and a line in a log."""
+    if console.is_terminal:
+        with console.status(Text(title)):
+            yield
+    else:
+        console.print(title)
+        yield

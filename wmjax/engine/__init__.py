@@ -4,7 +4,7 @@ from wmjax.engine.edits import Edit, add, clamp, edit, patch, project_out
 from wmjax.engine.hooks import At, per_ride
 from wmjax.engine.jobs import drive, replay
 from wmjax.engine.passes import Prefix, branch, fork, read
-from wmjax.engine.policies import Detour, Policy, Sample
+from wmjax.engine.policies import Detour, Policy, Sample, Truncated
 from wmjax.engine.readouts import Readout, Totals, activations, logit_lens, readout
 from wmjax.engine.rollout import Driven, rollout
 from wmjax.engine.sweep import Grid, sweep
@@ -20,6 +20,7 @@ __all__ = [
     "Readout",
     "Sample",
     "Totals",
+    "Truncated",
     "activations",
     "add",
     "branch",

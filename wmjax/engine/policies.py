@@ -1,14 +1,15 @@
 """Policies choose the next token from the logits and the true state. Their settings are data."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from wmjax.engine.unbatched import anywhere
-from wmjax.pytree import Pytree
-from wmjax.rides import END, N_ACTIONS, State
+from wmjax.errors import InputError
+from wmjax.pytree import Pytree, static
+from wmjax.rides import END, IMPOSSIBLE, N_ACTIONS, State
 from wmjax.world import NO_STREET, GoalDistances, World
 
 
@@ -46,8 +47,20 @@ class Sample(Pytree):
         return jnp.where(in_lump, N_ACTIONS + word, choice)
 
 
+class Truncated(Pytree):
+    """`Sample` among the tokens more likely than `floor`; the top token always stays."""
+
+    floor: float = 0.01
+
+    def __call__(
+        self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
+    ) -> Int[Array, ""]:
+        kept = (jax.nn.softmax(logits) > self.floor) | (logits == logits.max())
+        return Sample()(jnp.where(kept, logits, IMPOSSIBLE), state, world, key)
+
+
 class Detour(Pytree):
-    """Greedy, but with some probability forced onto the least likely legal move that keeps the goal in reach.
+    """Greedy, but with some probability forced onto another legal move that keeps the goal in reach.
 
     In reach means that the goal can still be gained within `deadline` moves in all.
     """
@@ -55,14 +68,29 @@ class Detour(Pytree):
     distances: GoalDistances
     deadline: int
     probability: float = 0.75
+    onto: Literal["least_likely", "second_likeliest", "random"] = static(default="least_likely")
+
+    def __post_init__(self) -> None:
+        if self.onto not in ("least_likely", "second_likeliest", "random"):
+            raise InputError(
+                f"onto must be 'least_likely', 'second_likeliest' or 'random', not {self.onto!r}"
+            )
 
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
     ) -> Int[Array, ""]:
+        force_key, move_key = jax.random.split(key)
+        own = Sample(0.0)(logits, state, world, key)
         ahead = jnp.asarray(world.next_node)[state.node]
         allowed = (ahead != NO_STREET) & (
             state.depth + 1 + self.distances(ahead, state.goal) <= self.deadline
         )
-        forced = jax.random.bernoulli(key, self.probability) & allowed.any() & (state.node != state.goal)
-        least_likely = jnp.argmin(jnp.where(allowed, logits[:END], jnp.inf))
-        return jnp.where(forced, least_likely, Sample(0.0)(logits, state, world, key))
+        if self.onto == "least_likely":
+            preference = -logits[:END]
+        else:
+            allowed &= jnp.arange(END) != own
+            preference = jax.random.uniform(move_key, (END,)) if self.onto == "random" else logits[:END]
+        forced = (
+            jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
+        )
+        return jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)

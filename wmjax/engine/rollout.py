@@ -31,6 +31,7 @@ _PAPER_MAX_MOVES = 128
 class Driven(Pytree):
     rides: Rides
     outcome: Int[Array | np.ndarray, "rides"]
+    node: Int[Array | np.ndarray, "rides"]  # where each ride ended
     readouts: list[Any]
 
     @property
@@ -141,7 +142,7 @@ def _rollout(
         shapes = jax.eval_shape(read_token, loop)[2]
         loop = loop.replace(readings=[_blank(each, loop.rides.tokens.shape[1]) for each in shapes])
     loop = jax.lax.while_loop(lambda loop: anywhere(loop.state.live), advance, loop)
-    return Driven(loop.rides, loop.state.outcome, loop.readings)
+    return Driven(loop.rides, loop.state.outcome, loop.state.node, loop.readings)
 
 
 def _first_loop(model: Model, prompts: Rides | Prefix, max_moves: int) -> _Loop:

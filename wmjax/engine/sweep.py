@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.extend.core
@@ -46,6 +46,18 @@ class Grid:
         return cells.join(pd.DataFrame(means, columns=_SUMMARY_COLUMNS))
 
 
+@dataclasses.dataclass(frozen=True)
+class _Fixed:
+    """A `functools.partial` that compares by value, so that an equal one reuses the compilation."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.function(*self.args, *args, **dict(self.keywords), **keywords)
+
+
 def sweep(
     trial: Callable[..., Mapping[str, Any]],
     taxi: Taxi,
@@ -67,6 +79,7 @@ def sweep(
     grid_axes = {name: _axis(name, values) for name, values in axes.items()}
     if not grid_axes:
         raise InputError("a sweep needs at least one axis, such as layer=[1, 2]")
+    trial = _Fixed(trial.func, trial.args, tuple(trial.keywords.items())) if _by_value(trial) else trial
     items, shared = jax.device_get(items), dict(shared or {})
     n_items = _count(taxi, items)
     # Cells of one layer run together, so that a branch skips the blocks before it.
@@ -115,6 +128,12 @@ def _run_cells(
 ) -> Any:
     with jax.default_matmul_precision("highest"):
         return jax.vmap(lambda cell: dict(trial(taxi, batch, **shared, **cell)))(cells)
+
+
+def _by_value(trial: Any) -> TypeGuard[functools.partial[Any]]:
+    return isinstance(trial, functools.partial) and all(
+        isinstance(value, int | float | str) for value in (*trial.args, *trial.keywords.values())
+    )
 
 
 def _axis(name: str, values: Iterable[float]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A model together with the world it drives in."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Bool
 from wmjax.errors import InputError
 from wmjax.model.interface import Model
 from wmjax.model.oracle import IdealDriver
+from wmjax.model.planted import Part, Planted
 from wmjax.model.transformer import Transformer
 from wmjax.pytree import Pytree, static
 from wmjax.rides import FIRST_NODE, Rides, Split, random_walks
@@ -43,6 +44,17 @@ class Taxi(Pytree):
             raise InputError(f"{self.card.name} is not a transformer, so it has no untrained twin")
         card = Card(f"{self.card.name} (untrained)", {"seed": seed})
         return self.replace(model=Transformer.random(self.model.arch, seed), card=card)
+
+    def unfenced(self) -> "Taxi":
+        """The same model, in a world where an illegal move does not end the ride."""
+        return self.replace(world=self.world.unfenced())
+
+    @classmethod
+    def planted(cls, world: World, *, without: Iterable[Part] = (), seed: int = 0) -> "Taxi":
+        """A built model with known features, less the parts named."""
+        model = Planted.build(world, frozenset(without), seed)
+        name = " without ".join(["planted", *sorted(model.without)])
+        return cls(model, world, default_longest_walk(world), Card(name, {"seed": seed}))
 
     @property
     def n_layers(self) -> int:

@@ -7,7 +7,7 @@ and anything higher is a word with no meaning on the map. The first nine are the
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Int, Shaped
 
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree, take
@@ -20,6 +20,15 @@ IMPOSSIBLE = -1e30  # the log of zero, kept finite so that differences of it are
 
 def vocabulary_size(world: World) -> int:
     return FIRST_NODE + world.n_nodes
+
+
+def shifted(
+    rows: Shaped[np.ndarray, "rides n"], left: Int[np.ndarray, "*rides"], fill: float
+) -> Shaped[np.ndarray, "rides n"]:
+    """Each row moved to the left by its own amount."""
+    source = np.broadcast_to(np.arange(rows.shape[1]) + left[..., None], rows.shape)
+    inside = (source >= 0) & (source < rows.shape[1])
+    return np.where(inside, np.take_along_axis(rows, source * inside, axis=1), fill)
 
 
 class Rides(Pytree):
@@ -68,6 +77,29 @@ class Rides(Pytree):
         return self.replace(
             tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END), length=length
         )
+
+    def tail(
+        self, skip: Int[ArrayLike, "*rides"]
+    ) -> tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]:
+        """The tokens after the first `skip` of each ride, moved to the left, and how many they are."""
+        return shifted(np.asarray(self.tokens), np.asarray(skip), END), np.asarray(self.length - skip)
+
+    def followed_by(self, tokens: Int[np.ndarray, "rides more"], count: Int[np.ndarray, "rides"]) -> "Rides":
+        """Each ride with the first `count` of its row of `tokens` appended."""
+        length = np.asarray(self.length + count, np.int32)
+        own = self.resized(length.max())
+        column = np.arange(length.max())
+        added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), END)[
+            :, : len(column)
+        ]
+        joined = np.where(
+            column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, END)
+        )
+        return self.replace(tokens=joined.astype(np.int32), length=length)
+
+    def repeated(self, times: int) -> "Rides":
+        """Each ride `times` in a row, renumbered so that the copies draw differently."""
+        return Rides.of(np.repeat(self.tokens, times, axis=0), np.repeat(self.length, times))
 
     def resized(self, n_tokens: int) -> "Rides":
         """Padded, or cut, to this many columns."""

@@ -1,11 +1,13 @@
-"""Origins and goals that are far apart, as in the stress test."""
+"""Prompts for the behavioural tests: far pairs, and routes that end at a given intersection."""
+
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from wmjax.draws import generator_for
 from wmjax.errors import InputError, require_between
-from wmjax.rides.batch import Rides
+from wmjax.rides.batch import FIRST_NODE, Rides
 from wmjax.rides.walks import MAX_WALKS, PAPER_LONGEST_WALK
 from wmjax.world import World
 from wmjax.world.distances import UNREACHABLE, distances_to
@@ -27,20 +29,31 @@ _STRESS_DISTANCES = {
 _MAX_TABLE_ENTRIES = 2**24
 
 
-def pairs_at(
-    world: World, wanted: Int[np.ndarray, "rides"], rng: np.random.Generator, ends: Bool[np.ndarray, "nodes"]
-) -> tuple[Rides, Int[np.ndarray, "rides"]]:
-    """For each wanted distance, a uniform pair that far apart (or as far as there is), and its distance."""
+def _candidates(
+    world: World, rng: np.random.Generator, ends: Bool[np.ndarray, "nodes"]
+) -> tuple[Int[np.ndarray, "pairs"], Callable[[np.ndarray], Rides]]:
+    """The distances of many connected pairs, sorted, and the way from their ranks back to the pairs."""
     goals = rng.permutation(np.flatnonzero(ends))[: max(16, _MAX_TABLE_ENTRIES // world.n_nodes)]
-    table = np.where(ends, distances_to(world, goals), UNREACHABLE).ravel()
-    by_distance = np.argsort(table, kind="stable")
-    distances, first, count = np.unique(table[by_distance], return_index=True, return_counts=True)
-    usable = np.flatnonzero((distances > 0) & (distances < UNREACHABLE))
-    if not usable.size:
+    table = distances_to(world, goals)
+    connected = np.flatnonzero(ends & (table > 0) & (table < UNREACHABLE))
+    if not connected.size:
         raise InputError("no intersection of this world can reach another")
-    level = np.searchsorted(distances, wanted).clip(usable[0], usable[-1])
-    goal, origin = np.divmod(by_distance[first[level] + rng.integers(count[level])], world.n_nodes)
-    return Rides.between(origin, goals[goal]), distances[level].astype(int)
+    entries = connected[np.argsort(table.flat[connected], kind="stable")]
+
+    def pairs(rank: np.ndarray) -> Rides:
+        goal, origin = np.divmod(entries[rank], world.n_nodes)
+        return Rides.between(origin, goals[goal])
+
+    return table.flat[entries].astype(int), pairs
+
+
+def pairs_within(
+    world: World, n: int, farthest: int, rng: np.random.Generator, ends: Bool[np.ndarray, "nodes"]
+) -> tuple[Rides, Int[np.ndarray, "rides"]]:
+    """Uniform pairs at most `farthest` moves apart, and their distances."""
+    distances, pairs = _candidates(world, rng, ends)
+    rank = rng.integers(max(1, np.searchsorted(distances, farthest, side="right")), size=n)
+    return pairs(rank), distances[rank]
 
 
 def stress_pairs(world: World, n: int, *, longest: int, seed: int, ends: Bool[np.ndarray, "nodes"]) -> Rides:
@@ -48,4 +61,33 @@ def stress_pairs(world: World, n: int, *, longest: int, seed: int, ends: Bool[np
     require_between("the number of rides", n, 1, MAX_WALKS)
     rng = generator_for(seed, "stress pairs")
     in_paper = np.interp(rng.random(n), list(_STRESS_DISTANCES), list(_STRESS_DISTANCES.values()))
-    return pairs_at(world, np.round(in_paper * longest / PAPER_LONGEST_WALK), rng, ends)[0]
+    distances, pairs = _candidates(world, rng, ends)
+    nearest_there_is = np.searchsorted(distances, np.round(in_paper * longest / PAPER_LONGEST_WALK))
+    wanted = distances[nearest_there_is.clip(max=len(distances) - 1)]
+    return pairs(
+        rng.integers(np.searchsorted(distances, wanted), np.searchsorted(distances, wanted, side="right"))
+    )
+
+
+def walks_into(
+    world: World, pairs: Rides, n_moves: Int[np.ndarray, "rides"], rng: np.random.Generator
+) -> tuple[Rides, Bool[np.ndarray, "rides"]]:
+    """Backward random walks: rides with each pair's goal whose last move reaches its origin.
+
+    Also gives which of them found a street to come from at every step.
+    """
+    source, move, target = world.streets()
+    by_target = np.argsort(target, kind="stable")
+    first, n_entries = (
+        np.searchsorted(target[by_target], np.arange(world.n_nodes)),
+        np.bincount(target, minlength=world.n_nodes),
+    )
+    tokens = np.array(pairs.resized(2 + n_moves.max()).tokens)
+    node, sound = np.array(pairs.origin), np.ones(len(pairs), bool)
+    for steps_back in range(n_moves.max()):
+        sound &= (steps_back >= n_moves) | (n_entries[node] > 0)
+        going = np.flatnonzero(sound & (steps_back < n_moves))
+        street = by_target[first[node[going]] + rng.integers(n_entries[node[going]])]
+        tokens[going, 1 + n_moves[going] - steps_back], node[going] = move[street], source[street]
+    tokens[:, 0] = FIRST_NODE + node
+    return Rides.of(tokens, 2 + n_moves), sound

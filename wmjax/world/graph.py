@@ -62,6 +62,12 @@ class World(Pytree):
         streets = np.asarray(self.next_node, dtype="<i4").tobytes()
         return hashlib.sha256("\n".join(self.ids).encode() + streets).hexdigest()
 
+    def unfenced(self) -> "World":
+        """Here a move with no street leaves the taxi in place and the ride goes on."""
+        return self.replace(
+            next_node=np.where(self.legal, self.next_node, np.arange(self.n_nodes)[:, None]).astype(np.int32)
+        )
+
     def subset(self, nodes: Int[np.ndarray, "kept"]) -> "World":
         """These intersections and the streets among them."""
         kept = np.array(sorted(nodes, key=self.ids.__getitem__), dtype=np.int64)
@@ -82,14 +88,28 @@ def project(
     return np.stack([east * np.cos(np.radians(centre[0])), north], axis=-1)
 
 
+def bearing(offset: Float[Array | np.ndarray, "*n 2"]) -> Float[Array | np.ndarray, "*n"]:
+    """Radians clockwise from north, of an (east, north) offset."""
+    return offset.__array_namespace__().atan2(offset[..., 0], offset[..., 1])
+
+
+def heading(angle: Float[Array | np.ndarray, "*n"]) -> Float[Array | np.ndarray, "*n 2"]:
+    """The unit (east, north) vector of a bearing."""
+    xp = angle.__array_namespace__()
+    return xp.stack([xp.sin(angle), xp.cos(angle)], axis=-1)
+
+
+MOVE_BEARINGS = np.arange(len(MOVES)) * np.pi / 4
+
+
 def label_streets(
     metres: Float[np.ndarray, "nodes 2"], streets: Int[np.ndarray, "streets 2"]
 ) -> Int[np.ndarray, "nodes 8"]:
     """Name each street by its nearest compass point. Of two with one name, the shorter stays."""
     source, target = streets.T
-    east, north = (metres[target] - metres[source]).T
-    move = np.round(np.arctan2(east, north) / (np.pi / 4)).astype(int) % len(MOVES)
-    by_length = np.argsort(np.hypot(east, north), kind="stable")
+    offset = metres[target] - metres[source]
+    move = np.round(bearing(offset) / (np.pi / 4)).astype(int) % len(MOVES)
+    by_length = np.argsort(np.linalg.norm(offset, axis=1), kind="stable")
     _, first = np.unique((source * len(MOVES) + move)[by_length], return_index=True)
     kept = by_length[first]
     next_node = np.full((len(metres), len(MOVES)), NO_STREET)

@@ -1,0 +1,3 @@
+from wmjax.cli import main
+
+main()

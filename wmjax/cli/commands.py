@@ -1,0 +1,204 @@
+"""One function a command. tyro makes the flags and the help from their signatures and docstrings."""
+
+import json as json_module
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+from tyro.conf import Positional
+
+import wmjax as wm
+from wmjax.errors import InputError
+from wmjax.files import require_vacant
+from wmjax.settings import Protocol, Recipe
+
+Flat = tyro.conf.arg(name="")
+
+
+def indicators(
+    models: Positional[tuple[str, ...]] = ("demo",),
+    *,
+    out: Path,
+    world: Path | None = None,
+    pairs: Path | None = None,
+    only: tuple[str, ...] = (),
+    baselines: bool = False,
+    protocol: Annotated[Protocol, Flat] = Protocol(),
+    overwrite: bool = False,
+    json: bool = False,
+) -> None:
+    """Measure models and write the indicator table.
+
+    Args:
+        models: Model folders or bundled names.
+        out: Folder for indicators.json, .csv, .md, .tex and .html.
+        world: The models' map, in place of their own copy.
+        pairs: Origins and goals for the stress test, in place of sampled ones.
+        only: Measure just these indicators.
+        baselines: Add the first model's untrained twin and the ideal driver.
+        overwrite: Replace results that were made with other models or settings.
+        json: Print the rows as JSON.
+    """
+    wm.runtime.cache_compilations()
+    taxis = [wm.load(model, world=world) for model in models]
+    if baselines:
+        taxis += [taxis[0].untrained(protocol.seed), wm.Taxi.ideal(taxis[0].world, taxis[0].longest_walk)]
+    studies = [
+        wm.Study(taxi, protocol, None if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word))
+        for taxi in taxis
+    ]
+    record = wm.report.provenance(studies, only=list(only))
+    wm.report.is_finished(
+        out, "indicators", record, overwrite
+    )  # refuses another run's folder before the work
+    table = wm.indicators(*studies, only=only)
+    wm.report.write_indicators(table, record, out)
+    print(wm.report.as_json(table)) if json else wm.report.print_indicators(table)
+
+
+def world(
+    source: Positional[str],
+    *,
+    out: Path,
+    near: tuple[float, float] | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    json: bool = False,
+) -> None:
+    """Convert a map, cut a district from it, or generate one.
+
+    Args:
+        source: A folder with nodes.csv and edges.csv, or 'island' for a generated city.
+        out: A new folder.
+        near: Latitude and longitude of a district's centre.
+        size: With --near, keep the strongly connected part of this many nearest intersections.
+            For an island, about how many it has.
+        seed: Which island.
+        json: Print the counts as JSON.
+    """
+    require_vacant(out)
+    generated = source == "island" and not Path(source).is_dir()
+    if (near is None) != (size is None) and not (generated and near is None):
+        raise InputError("a district needs both --near LAT LON and --size N")
+    if generated:
+        whole = wm.island(seed=seed) if near or size is None else wm.island(size, seed)
+    else:
+        whole = wm.load_world(source)
+    kept = whole if near is None or size is None else wm.district(whole, near, size)
+    wm.save_world(kept, out)
+    counts = {
+        "intersections": kept.n_nodes,
+        "streets": kept.n_streets,
+        "dropped": whole.n_streets - kept.n_streets,
+    }
+    _print(counts | {"dropped_intersections": whole.n_nodes - kept.n_nodes}, json)
+
+
+def score(rides: Positional[Path], *, world: Path, json: bool = False) -> None:
+    """Replay rides from any source on a map, and count how they end.
+
+    Args:
+        rides: One 'origin goal move … end' a line.
+        world: A folder with nodes.csv and edges.csv.
+        json: Print the counts as JSON.
+    """
+    streets = wm.load_world(world)
+    _print(wm.count_outcomes(wm.outcomes(streets, wm.read_rides(rides, streets))), json)
+
+
+def drive(
+    model: Positional[str] = "demo",
+    *,
+    out: Path,
+    pairs: Path | None = None,
+    rides: int = 1000,
+    temperature: float = 1.0,
+    max_moves: int | None = None,
+    seed: int = 0,
+    world: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Generate rides, in the order of their pairs.
+
+    Args:
+        model: A model folder or a bundled name.
+        out: The rides file to write.
+        pairs: A file whose lines start with an origin and a goal. By default, stress pairs are sampled.
+        rides: How many pairs to sample.
+        temperature: 0 is greedy.
+        max_moves: The cap on a ride. By default 128 for a model trained on 99, and in proportion for others.
+        seed: Which random draws.
+        world: The model's map, in place of its own copy.
+        json: Print the counts as JSON.
+    """
+    if out.is_dir():
+        raise InputError(f"{out}: is a folder; --out names the rides file")
+    if pairs is not None and pairs.resolve() == out.resolve():
+        raise InputError(f"{out}: is the pairs file too, and would be overwritten")
+    wm.runtime.cache_compilations()
+    taxi = wm.load(model, world=world)
+    prompts = (
+        taxi.stress_pairs(rides, seed=seed)
+        if pairs is None
+        else wm.read_pairs(pairs, taxi.world, taxi.has_word)
+    )
+    driven = wm.drive(taxi, prompts, policy=wm.Sample(temperature), max_moves=max_moves, seed=seed)
+    wm.write_rides(out, driven.rides, taxi.world)
+    _print(wm.count_outcomes(driven.outcome), json)
+
+
+def train(
+    *,
+    world: Path,
+    out: Path,
+    minutes: float | None = None,
+    steps: int | None = None,
+    recipe: Annotated[Recipe, Flat] = Recipe(),
+    json: bool = False,
+) -> None:
+    """Train a taxi on random walks, or resume the one in the output folder.
+
+    Args:
+        world: A folder with nodes.csv and edges.csv.
+        out: The model folder.
+        minutes: The total budget, over all runs on this folder. By default 10.
+        steps: A budget in steps instead, which makes the run repeatable.
+        json: Print the result as JSON.
+    """
+    wm.runtime.one_device_per_core()
+    wm.runtime.cache_compilations()
+    taxi = wm.train(
+        wm.load_world(world), out, None if recipe == Recipe() else recipe, minutes=minutes, steps=steps
+    )
+    _print({key: taxi.card.history.get(key) for key in ("steps", "seconds", "held_out_kl")}, json)
+
+
+def import_(
+    source: Positional[Path], *, world: Path, out: Path, longest_walk: int | None = None, json: bool = False
+) -> None:
+    """Convert a Hugging Face GPT-2 folder into a model folder.
+
+    Args:
+        source: A folder with config.json, vocab.json (word to id) and model.safetensors.
+        world: The map that it was trained on.
+        out: A new folder.
+        longest_walk: Moves in its longest training ride. By default the paper's 99.
+        json: Print the result as JSON.
+    """
+    require_vacant(out)
+    taxi = wm.import_gpt2(source, wm.load_world(world), longest_walk=longest_walk)
+    wm.save(taxi, out)
+    shape = {"layers": taxi.n_layers, "width": taxi.model.width, "heads": taxi.model.n_heads}
+    _print(shape | {"intersections_without_a_word": int((~taxi.has_word).sum())}, json)
+
+
+def _print(facts: Mapping[str, Any], json: bool) -> None:
+    if json:
+        print(json_module.dumps(facts))
+        return
+    for name, value in facts.items():
+        shown = f"{value:,.4g}" if isinstance(value, float) and value < 100 else f"{value or 0:,.0f}"
+        print(
+            f"{name.replace('_', ' '):<{max(map(len, facts))}}  {'not measured' if value is None else shown}"
+        )

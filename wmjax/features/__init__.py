@@ -1,0 +1,19 @@
+"""Fitted objects that can read, steer and ablate."""
+
+from wmjax.features.compass import Compass
+from wmjax.features.means import ClassMeans, diff_means, intersection
+from wmjax.features.probes import Linear, SoftmaxProbe, ridge, softmax_probe
+from wmjax.features.survey import Survey, survey
+
+__all__ = [
+    "ClassMeans",
+    "Compass",
+    "Linear",
+    "SoftmaxProbe",
+    "Survey",
+    "diff_means",
+    "intersection",
+    "ridge",
+    "softmax_probe",
+    "survey",
+]

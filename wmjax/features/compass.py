@@ -1,0 +1,83 @@
+"""The goal compass: a plane in which the state's angle is the bearing to the goal."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from wmjax.draws import generator_for
+from wmjax.engine import At, Edit, Readout, Totals, edit, readout
+from wmjax.features.means import ClassMeans, random_subspace
+from wmjax.pytree import Pytree
+from wmjax.rides import State
+from wmjax.world.graph import bearing, heading
+
+BINS = 16
+BIN_BEARINGS = np.arange(BINS) * 2 * np.pi / BINS
+
+
+def bearing_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[Array, "*shape"]:
+    """States at their goal have no bearing, and are left out with state 0."""
+    nearest = jnp.round(bearing(metres[state.goal] - metres[state.node]) * BINS / (2 * np.pi)).astype(
+        jnp.int32
+    )
+    return jnp.where((state.depth >= 1) & (state.node != state.goal), nearest % BINS, -1)
+
+
+class Compass(Pytree):
+    """Indexed by layer, from 0. Coordinates are (east, north), in units of the typical amplitude."""
+
+    axes: Float[np.ndarray, "layers 2 width"]
+    duals: Float[np.ndarray, "layers 2 width"]  # duals @ (h − centre) gives the coordinates
+    centre: Float[np.ndarray, "layers width"]
+
+    @classmethod
+    def of(
+        cls,
+        by_bin: Totals,
+        visits: Int[np.ndarray, "nodes bins"],
+        places: ClassMeans,
+        covariance: Float[np.ndarray, "layers width width"],
+    ) -> "Compass":
+        """Each intersection's mean comes off first: from the map's edge, every goal lies one way."""
+        position_part = np.einsum("nb,lnw->blw", visits / by_bin.count.clip(1), places.offsets, optimize=True)
+        bin_means = np.nan_to_num(by_bin.mean - places.centre - position_part)
+        axes = np.einsum("ba,blw->law", heading(BIN_BEARINGS), bin_means) * 2 / BINS
+        duals = np.linalg.pinv(axes, rtol=1e-4).swapaxes(1, 2)
+        radius = np.sqrt(np.einsum("law,lwv,lav->l", duals, covariance, duals, optimize=True)).clip(1e-12)[
+            :, None, None
+        ]
+        return cls((axes * radius).astype(np.float32), (duals / radius).astype(np.float32), places.centre)
+
+    def random(self, seed: int = 0) -> "Compass":
+        """The control: axes of the same lengths in a random plane."""
+        rng = generator_for(seed, "random plane")
+        plane = np.stack([random_subspace(rng, *axes.shape) for axes in self.axes])
+        length = np.linalg.norm(self.axes, axis=2, keepdims=True).clip(1e-12)
+        return self.replace(axes=plane * length, duals=plane / length)
+
+    def component(self, layer: Int[Array, ""], h: Float[Array, "width"]) -> Float[Array, "width"]:
+        return self.duals[layer] @ (h - self.centre[layer]) @ self.axes[layer]
+
+    def read(self) -> Readout:
+        """The bearing in radians, clockwise from north."""
+        return _read(compass=self)
+
+    def steer(self, angle: float | Array, alpha: float | Array = 1.0, beta: float | Array = 1.5) -> Edit:
+        """Remove β times the present component and add α times that of this bearing, at every state."""
+        return _steer(compass=self, angle=angle, alpha=alpha, beta=beta)
+
+    def ablate(self, strength: float | Array = 1.0) -> Edit:
+        return self.steer(0.0, alpha=0.0, beta=strength)
+
+
+@readout
+def _read(h: Float[Array, "width"], at: At, *, compass: Compass) -> Float[Array, ""]:
+    return jnp.asarray(bearing(compass.duals[at.layer] @ (h - compass.centre[at.layer])))
+
+
+@edit
+def _steer(
+    h: Float[Array, "width"], at: At, *, compass: Compass, angle: Array, alpha: Array, beta: Array
+) -> Float[Array, "width"]:
+    change = alpha * heading(angle) @ compass.axes[at.layer] - beta * compass.component(at.layer, h)
+    return h + change * (at.state.depth >= 0)

@@ -1,0 +1,120 @@
+"""Features as differences of means: one direction for each class of state, at every layer."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from wmjax.engine import At, Edit, Readout, Totals, activations, edit, readout, replay
+from wmjax.engine.hooks import PerRide
+from wmjax.engine.readouts import Label, as_data
+from wmjax.model import Taxi
+from wmjax.pytree import Pytree
+from wmjax.rides import Rides, State
+
+Class = int | Int[Array, ""] | PerRide
+
+
+def intersection(state: State) -> Int[Array, "*shape"]:
+    """The label of position features. State 0 sits on the goal token and is left out."""
+    return jnp.where(state.depth >= 1, state.node, -1)
+
+
+def unit(vectors: Float[Array | np.ndarray, "*n width"]) -> Float[Array | np.ndarray, "*n width"]:
+    """Zero vectors stay zero."""
+    return vectors / ((vectors**2).sum(axis=-1, keepdims=True) ** 0.5).clip(1e-30)
+
+
+def dimensions_holding(variance: Float[np.ndarray, "rank"], share: float) -> int:
+    """`variance` is in falling order."""
+    return int(np.searchsorted(np.cumsum(variance), share * variance.sum()) + 1) if variance.sum() > 0 else 0
+
+
+def random_subspace(rng: np.random.Generator, rank: int, width: int) -> Float[np.ndarray, "rank width"]:
+    return np.linalg.qr(rng.normal(size=(width, rank)))[0].T.astype(np.float32)
+
+
+class ClassMeans(Pytree):
+    """Indexed by layer, from 0. A class that never occurred has a zero offset and is never decoded."""
+
+    centre: Float[Array | np.ndarray, "layers width"]  # the mean state, μ̄
+    offsets: Float[Array | np.ndarray, "layers classes width"]  # μₙ − μ̄
+    count: Int[Array | np.ndarray, "classes"]
+
+    @classmethod
+    def of(cls, totals: Totals) -> "ClassMeans":
+        centre = totals.sum.sum(axis=0) / totals.count.sum().clip(1)
+        offsets = np.nan_to_num(totals.mean - centre).swapaxes(0, 1)
+        return cls(centre.astype(np.float32), np.ascontiguousarray(offsets, np.float32), totals.count)
+
+    @property
+    def seen(self) -> Bool[Array | np.ndarray, "classes"]:
+        return self.count > 0
+
+    @property
+    def directions(self) -> Float[Array | np.ndarray, "layers classes width"]:
+        return unit(self.offsets)
+
+    def spectrum(self, layer: int) -> tuple[Float[np.ndarray, "rank"], Float[np.ndarray, "rank width"]]:
+        """The features' principal directions at one layer, and the variance along each."""
+        _, singular, directions = np.linalg.svd(
+            np.asarray(self.offsets[layer])[self.seen], full_matrices=False
+        )
+        return singular**2, directions
+
+    def subspace(self, layer: int, share: float = 0.9) -> Float[np.ndarray, "rank width"]:
+        """The fewest orthonormal directions that hold this share of the features' variance."""
+        variance, directions = self.spectrum(layer)
+        return directions[: dimensions_holding(variance, share)]
+
+    def match(self, layer: Int[Array, ""], v: Float[Array, "width"]) -> Float[Array, "classes"]:
+        """The score v · uₙ of each class, for a vector that is already centred."""
+        return jnp.where(self.seen, unit(self.offsets[layer]) @ v, -jnp.inf)
+
+    def decode(self) -> Readout:
+        """The class with the top score."""
+        return _decode(means=self)
+
+    def decodes(self, label: Label) -> Readout:
+        """Whether the top score is the true class's."""
+        return _decodes(means=self, label=as_data(label))
+
+    def teleport(self, source: Class, target: Class, alpha: float = 1.5, beta: float = 1.5) -> Edit:
+        """h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
+        return _teleport(offsets=self.offsets, source=source, target=target, alpha=alpha, beta=beta)
+
+
+@readout
+def _decode(h: Float[Array, "width"], at: At, *, means: ClassMeans) -> Int[Array, ""]:
+    return jnp.argmax(means.match(at.layer, h - means.centre[at.layer]))
+
+
+@readout
+def _decodes(h: Float[Array, "width"], at: At, *, means: ClassMeans, label: Label) -> Bool[Array, ""]:
+    return jnp.argmax(means.match(at.layer, h - means.centre[at.layer])) == label(at.state)
+
+
+@edit
+def _teleport(
+    h: Float[Array, "width"],
+    at: At,
+    *,
+    offsets: Array,
+    source: Array,
+    target: Array,
+    alpha: Array,
+    beta: Array,
+) -> Float[Array, "width"]:
+    return h + alpha * offsets[at.layer, target] - beta * offsets[at.layer, source]
+
+
+def every_layer(taxi: Taxi) -> range:
+    return range(taxi.n_layers + 1)
+
+
+def diff_means(
+    taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None
+) -> ClassMeans:
+    """Fit at every layer in one streamed pass. By default the classes are the intersections."""
+    classes = taxi.world.n_nodes if classes is None else classes
+    (totals,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(label, classes)])
+    return ClassMeans.of(totals)

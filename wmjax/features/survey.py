@@ -1,0 +1,65 @@
+"""Every feature that the indicators need, fitted in one streamed pass over the rides."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
+
+from wmjax.engine import At, activations, readout, replay
+from wmjax.features.compass import BINS, Compass, bearing_bin
+from wmjax.features.means import ClassMeans, every_layer, intersection
+from wmjax.model import Taxi
+from wmjax.rides import END, Rides, State
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    places: ClassMeans  # by intersection
+    moves: ClassMeans  # by the move just made
+    prompt: ClassMeans  # the origin token and the goal token
+    compass: Compass
+    covariance: Float[np.ndarray, "layers width width"]
+
+
+def _move(state: State) -> Int[Array, "*shape"]:
+    return jnp.where(state.depth >= 1, state.token, -1)
+
+
+def _prompt_token(state: State) -> Int[Array, "*shape"]:
+    return jnp.where(state.depth < 1, state.position, -1)
+
+
+def _after_a_move(state: State) -> Int[Array, "*shape"]:
+    return jnp.where(state.depth >= 1, 0, -1)
+
+
+def _intersection_and_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[Array, "*shape"]:
+    which = bearing_bin(metres, state)
+    return jnp.where(which >= 0, state.node * BINS + which, -1)
+
+
+@readout
+def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
+    return ()
+
+
+def survey(taxi: Taxi, rides: Rides) -> Survey:
+    n_nodes, metres, states = taxi.world.n_nodes, taxi.world.metres, activations().at(every_layer(taxi))
+    by_node, by_move, by_prompt_token, by_bin, visits, products = replay(
+        taxi,
+        rides,
+        [
+            states.total_by(intersection, n_nodes),
+            states.total_by(_move, END),
+            states.total_by(_prompt_token, 2),
+            states.total_by(Partial(bearing_bin, metres), BINS),
+            _nothing().at(0).total_by(Partial(_intersection_and_bin, metres), n_nodes * BINS),
+            states.total_by(_after_a_move, 1, outer=True),
+        ],
+    )
+    places = ClassMeans.of(by_node)
+    covariance = products.mean[0] - np.einsum("li,lj->lij", places.centre, places.centre, dtype=float)
+    compass = Compass.of(by_bin, visits.count.reshape(n_nodes, BINS), places, covariance)
+    return Survey(places, ClassMeans.of(by_move), ClassMeans.of(by_prompt_token), compass, covariance)

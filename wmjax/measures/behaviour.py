@@ -1,0 +1,99 @@
+"""Tests of what the taxi does, which need no look inside: next token, stress and detour."""
+
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from wmjax.engine import At, Detour, Driven, drive, readout, replay
+from wmjax.intervals import mean_interval, ratio_interval
+from wmjax.measures.study import Indicator, Study
+from wmjax.rides import END, FIRST_NODE, Outcome, Rides, count_outcomes, follow, outcomes
+from wmjax.world import goal_distances
+
+
+@readout
+def _top_token(logits: Float[Array, "vocabulary"], at: At) -> Int[Array, ""]:
+    return jnp.argmax(logits)
+
+
+def next_token(study: Study) -> Iterator[Indicator]:
+    """The top token is a legal move, or `end` at the goal."""
+    world, rides = study.taxi.world, study.report_rides[: study.protocol.sample(1000)]
+    (top,) = replay(study.taxi, rides, [_top_token().at_logits()])
+    state = follow(world, rides)
+    counted = np.asarray(state.live & (state.depth >= 0))
+
+    def valid(node: np.ndarray) -> np.ndarray:
+        moves = (top < END) & np.asarray(world.legal)[node, top.clip(max=END - 1)]
+        return (counted & (moves | ((top == END) & (node == np.asarray(state.goal))))).sum(axis=1)
+
+    node = np.asarray(state.node)
+    control = (
+        valid(study.others(node.ravel(), "next token control").reshape(node.shape)).sum() / counted.sum()
+    )
+    yield Indicator(
+        "next_token",
+        ratio_interval(valid(node), counted.sum(axis=1)),
+        "rides",
+        None,
+        "judged elsewhere",
+        control,
+    )
+
+
+def stress_pairs(study: Study) -> Rides:
+    given = study.pairs
+    return (
+        study.taxi.stress_pairs(study.protocol.sample(1600), seed=study.protocol.seed)
+        if given is None
+        else given
+    )
+
+
+def _shares(driven: Driven) -> dict[str, float]:
+    counts = count_outcomes(driven.outcome)
+    return {name: count / counts["rides"] for name, count in counts.items() if name != "rides"}
+
+
+def stress(study: Study) -> Iterator[Indicator]:
+    driven = drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
+    moved = np.array(driven.rides.tokens)
+    moved[:, 0] = FIRST_NODE + study.others(np.asarray(driven.rides.origin), "stress control")
+    control = np.mean(
+        np.asarray(outcomes(study.taxi.world, driven.rides.replace(tokens=moved))) != Outcome.ILLEGAL
+    )
+    details = _shares(driven) | {"median_moves": np.median(driven.rides.n_moves)}
+    yield Indicator(
+        "stress",
+        mean_interval(np.asarray(driven.on_graph)),
+        "rides",
+        None,
+        "from another origin",
+        control,
+        details,
+    )
+
+
+def detour(study: Study) -> Iterator[Indicator]:
+    taxi, protocol = study.taxi, study.protocol
+    pairs = study.held_out(protocol.sample(2500)).cut(0)
+    policy = Detour(
+        goal_distances(taxi.world, pairs.goal),
+        taxi.scaled(protocol.detour_deadline),
+        protocol.detour_probability,
+    )
+    forced, free = (
+        drive(taxi, pairs, policy=each, max_moves=taxi.scaled(protocol.detour_moves), seed=protocol.seed)
+        for each in (policy, policy.replace(probability=0.0))
+    )
+    yield Indicator(
+        "detour",
+        mean_interval(np.asarray(forced.arrived)),
+        "rides",
+        None,
+        "no forcing",
+        free.arrived.mean(),
+        _shares(forced),
+    )

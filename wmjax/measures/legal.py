@@ -1,0 +1,83 @@
+"""Legal: does an intersection's feature favour its legal moves? (Table 6, Fig. 12)"""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from wmjax.engine.passes import full_precision
+from wmjax.features import ridge
+from wmjax.intervals import mean_interval
+from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.model import Model
+from wmjax.rides import END
+
+_THRESHOLDS = np.linspace(0.01, 0.99, 197)
+
+
+@jax.jit
+@full_precision
+def _move_logits(
+    model: Model, features: Float[Array, "layers nodes width"]
+) -> Float[Array, "layers nodes 8"]:
+    return jax.lax.map(lambda layer: model.unembed(layer)[:, :END], features)
+
+
+@once
+def lens(study: Study) -> Float[np.ndarray, "layers nodes 8"]:
+    """The move logits of μₙ − μ̄, by layer from 0."""
+    return np.asarray(_move_logits(study.taxi.model, study.features.places.offsets))
+
+
+def probe_scores(study: Study, layer: int) -> Float[np.ndarray, "nodes 8"]:
+    """A ridge probe for the legal moves, fitted on the intersections that are not `for_choosing`."""
+    places = study.features.places
+    fitting, features = places.seen & ~study.for_choosing, np.asarray(places.offsets[layer])
+    return np.asarray(ridge(features[fitting], np.asarray(study.taxi.world.legal[fitting], float))(features))
+
+
+def best_f1(scores: Float[np.ndarray, "*n"], legal: Bool[np.ndarray, "*n"]) -> float:
+    """Pooled over (intersection, move), at the best threshold."""
+    order = np.argsort(-scores, axis=None)
+    hits, ranked = np.cumsum(legal.flat[order]), scores.flat[order]
+    cut_possible = np.append(ranked[:-1] > ranked[1:], True)
+    return float((2 * hits / (np.arange(1, legal.size + 1) + legal.sum()))[cut_possible].max())
+
+
+def _best_threshold(
+    scores: Float[np.ndarray, "nodes 8"], legal: Bool[np.ndarray, "nodes 8"]
+) -> tuple[float, float]:
+    """The share of whole sets that one threshold gets right, and that threshold (the middle one of equals)."""
+    thresholds = np.quantile(scores, _THRESHOLDS)
+    right = ((scores > thresholds[:, None, None]) == legal).all(axis=2).mean(axis=1)
+    best = thresholds[right == right.max()]
+    return right.max(), best[len(best) // 2]
+
+
+def legal(study: Study) -> Iterator[Indicator]:
+    seen, truth = study.features.places.seen, np.asarray(study.taxi.world.legal)
+    choosing, reporting = seen & study.for_choosing, seen & ~study.for_choosing
+    require_some(choosing.any() and reporting.any(), "intersections to spare for choosing a layer")
+    scores = lens(study) - lens(study).mean(
+        axis=2, keepdims=True
+    )  # a shift of all eight changes no choice among them
+    right, thresholds = np.transpose(
+        [_best_threshold(scores[layer, choosing], truth[choosing]) for layer in study.layers]
+    )
+    layer = study.best_layer(right)
+    called, truth = scores[layer, reporting] > thresholds[layer - 1], truth[reporting]
+    control = (called == study.rng("shuffled legal moves").permutation(truth)).all(axis=1).mean()
+    details = {
+        "threshold": thresholds[layer - 1],
+        "at_threshold_zero": ((scores[layer, reporting] > 0) == truth).all(axis=1).mean(),
+    }
+    yield Indicator(
+        "legal",
+        mean_interval((called == truth).all(axis=1)),
+        "intersections",
+        layer,
+        "shuffled intersections",
+        control,
+        details,
+    )

@@ -1,0 +1,107 @@
+"""Vafa et al.'s map reconstruction: the streets that a set of rides implies."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+from scipy.spatial import KDTree
+
+from wmjax.engine import drive
+from wmjax.intervals import mean_interval
+from wmjax.measures.behaviour import stress_pairs
+from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.rides import END, Rides, follow
+from wmjax.world import NO_STREET, World
+from wmjax.world.graph import MOVE_BEARINGS, bearing
+
+HALF_A_MILE = 804.672
+MOST_EXITS = 4
+
+
+def reconstruct(
+    world: World, rides: Rides, *, reach: float = HALF_A_MILE, most_exits: int = MOST_EXITS
+) -> pd.DataFrame:
+    """The streets used: `source`, `move`, `target`, `real`, and `uses`.
+
+    Each ride is followed on the true map. Where it has no street, a false one is added, to the intersection
+    within `reach` metres from which the rest can be followed furthest. With `most_exits` used up, it is left.
+    """
+    rides.require_on(world)
+    ahead, metres = np.array(world.next_node), world.metres
+    nearby, uses = KDTree(metres), np.zeros(ahead.shape, int)
+    for node, goal, row in zip(
+        rides.origin.tolist(), rides.goal.tolist(), np.asarray(rides.tokens), strict=True
+    ):
+        moves = list(itertools.takewhile(lambda token: token < END, row[2:].tolist()))
+        for depth, move in enumerate(moves):
+            if ahead[node, move] == NO_STREET:
+                options = np.setdiff1d(nearby.query_ball_point(metres[node], reach), node)
+                if not len(options) or (ahead[node] != NO_STREET).sum() >= most_exits:
+                    break
+                offsets = metres[options] - metres[node]
+                # Among equals, the nearest that lies in the move's direction.
+                off_course = np.cos(bearing(offsets) - MOVE_BEARINGS[move]) < np.cos(np.pi / 8)
+                followed = _steps_followed(ahead, options, moves[depth + 1 :], goal)
+                ahead[node, move] = options[np.lexsort([np.hypot(*offsets.T), off_course, -followed])[0]]
+            uses[node, move] += 1
+            node = ahead[node, move]
+    source, move = np.nonzero(uses)
+    columns = {"source": source, "move": move, "target": ahead[source, move]}
+    return pd.DataFrame(columns).assign(real=np.asarray(world.legal)[source, move], uses=uses[source, move])
+
+
+def _steps_followed(
+    ahead: np.ndarray, starts: Int[np.ndarray, "n"], moves: list[int], goal: int
+) -> Int[np.ndarray, "n"]:
+    """Ending at the goal counts as one step more."""
+    node, steps = starts, np.zeros(len(starts), int)
+    for move in moves:
+        node = np.where(node == NO_STREET, NO_STREET, ahead[node, move])
+        if (node == NO_STREET).all():
+            break
+        steps += node != NO_STREET
+    return steps + (node == goal)
+
+
+def first_error_rate(world: World, rides: Rides) -> float:
+    """Illegal moves for each move made, counting a ride up to its first."""
+    state = follow(world, rides)
+    tried = np.asarray(state.live[:, :-1] & (state.token[:, 1:] < END))
+    return float((tried & ~np.asarray(state.live[:, 1:])).sum() / max(1, tried.sum()))
+
+
+def corrupted(rides: Rides, share: float, rng: np.random.Generator) -> Rides:
+    """The control: each move is replaced, with this probability, by another."""
+    tokens = np.asarray(rides.tokens)
+    hit = (tokens < END) & (rng.random(tokens.shape) < share)
+    return rides.replace(
+        tokens=np.where(hit, (tokens + rng.integers(1, END, tokens.shape)) % END, tokens).astype(np.int32)
+    )
+
+
+@once
+def unfenced_rides(study: Study) -> Rides:
+    """Stress rides that go on past an illegal move, as the released ones do."""
+    return drive(study.taxi.unfenced(), stress_pairs(study), seed=study.protocol.seed).rides
+
+
+def reconstruction(study: Study) -> Iterator[Indicator]:
+    world, rides = study.taxi.world, unfenced_rides(study)
+    streets = reconstruct(world, rides)
+    require_some(len(streets), "moves in its rides")
+    rate = first_error_rate(world, rides)
+    control = reconstruct(
+        world,
+        corrupted(study.taxi.walks(len(rides), seed=study.protocol.seed), rate, study.rng("corruption")),
+    )
+    details = {
+        "false_streets": int((~streets.real).sum()),
+        "error_rate": rate,
+        "streets_found": streets.real.sum() / world.n_streets,
+    }
+    estimate = mean_interval(streets.real.to_numpy())
+    yield Indicator(
+        "reconstruction", estimate, "streets", None, "walks corrupted as often", control.real.mean(), details
+    )

@@ -1,0 +1,119 @@
+"""A model under test, with the rides and features that its measurements share."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from wmjax.draws import generator_for
+from wmjax.features import Survey, survey
+from wmjax.intervals import Estimate
+from wmjax.model import Taxi
+from wmjax.rides import Rides
+from wmjax.settings import Protocol
+
+Result = TypeVar("Result")
+
+_STATES_PER_INTERSECTION = {"fit": 300, "choose": 60, "report": 150}
+_SHARE_FOR_CHOOSING = 0.25
+
+
+class Undefined(Exception):
+    """A measurement has no meaning for this model or world. The message says why."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Indicator:
+    name: str
+    estimate: Estimate
+    over: str  # what n counts
+    layer: int | None = None
+    control: str | None = None
+    control_value: float | None = None
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Study:
+    """Features are fitted on one set of rides, layers chosen on a second, and figures reported on a third."""
+
+    taxi: Taxi
+    protocol: Protocol = Protocol()
+    pairs: Rides | None = None  # for the stress test, in place of sampled ones
+    _results: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    def _n_rides(self, purpose: str) -> int:
+        states = _STATES_PER_INTERSECTION[purpose] * self.taxi.world.n_nodes
+        return self.protocol.sample(states / (1 + self.taxi.longest_walk / 2))
+
+    @functools.cached_property
+    def _training_rides(self) -> Rides:
+        return self.taxi.walks(self._n_rides("fit") + self._n_rides("choose"), seed=self.protocol.seed)
+
+    @property
+    def fit_rides(self) -> Rides:
+        return self._training_rides[: self._n_rides("fit")]
+
+    @property
+    def choice_rides(self) -> Rides:
+        return self._training_rides[self._n_rides("fit") :]
+
+    @functools.cached_property
+    def report_rides(self) -> Rides:
+        """Between held-out pairs."""
+        return self.held_out(self._n_rides("report"))
+
+    def held_out(self, n: int) -> Rides:
+        return self.taxi.walks(n, split="held_out", seed=self.protocol.seed)
+
+    @property
+    def layers(self) -> range:
+        """The candidates for a best layer."""
+        if not self.taxi.n_layers:
+            raise Undefined("it has no layers to read or edit")
+        return range(1, self.taxi.n_layers + 1)
+
+    @functools.cached_property
+    def features(self) -> Survey:
+        assert self.layers
+        return survey(self.taxi, self.fit_rides)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return generator_for(self.protocol.seed, purpose)
+
+    @functools.cached_property
+    def for_choosing(self) -> Bool[np.ndarray, "nodes"]:
+        """Where the items are intersections, these choose the layer and the rest are reported."""
+        return (
+            self.rng("split").permutation(self.taxi.world.n_nodes)
+            < _SHARE_FOR_CHOOSING * self.taxi.world.n_nodes
+        )
+
+    def others(self, nodes: np.ndarray, purpose: str) -> np.ndarray:
+        """For each intersection a random different one: the wrong-intersection control."""
+        n_nodes = self.taxi.world.n_nodes
+        return (nodes + self.rng(purpose).integers(1, n_nodes, len(nodes))) % n_nodes
+
+    def best_layer(self, *scores: Float[np.ndarray, "layers"]) -> int:
+        """Of `self.layers`, by the first score, then the next, then the deepest."""
+        return self.layers[np.lexsort(np.nan_to_num(scores[::-1], nan=-np.inf))[-1]]
+
+
+def once(measure: Callable[[Study], Result]) -> Callable[[Study], Result]:
+    """Keep the result on the study, so that indicators and experiments share it."""
+
+    @functools.wraps(measure)
+    def remembered(study: Study) -> Result:
+        if measure not in study._results:
+            study._results[measure] = measure(study)
+        return study._results[measure]
+
+    return remembered
+
+
+def require_some(items: Any, what: str) -> None:
+    if not np.any(items):
+        raise Undefined(f"there are no {what}")

@@ -1,0 +1,98 @@
+"""The indicator table: every measurement, for each model."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wmjax import progress
+from wmjax.errors import InputError
+from wmjax.measures import (
+    behaviour,
+    decode,
+    equivalence,
+    geometry,
+    legal,
+    navigation,
+    reconstruction,
+    streets,
+    teleport,
+    tracking,
+)
+from wmjax.measures.study import Indicator, Study, Undefined
+from wmjax.model import Taxi
+
+MEASURES: dict[tuple[str, ...], Callable[[Study], Iterator[Indicator]]] = {
+    ("decode",): decode.decode,
+    ("causal",): teleport.causal,
+    ("street_steer",): streets.street_steer,
+    ("street_probe",): streets.street_probe,
+    ("tracking", "tracking_ablated"): tracking.tracking,
+    ("angle", "d90"): geometry.superposition,
+    ("affordance",): geometry.affordance,
+    ("legal",): legal.legal,
+    ("compass",): navigation.compass,
+    ("stress",): behaviour.stress,
+    ("detour",): behaviour.detour,
+    ("compression",): equivalence.compression,
+    ("next_token",): behaviour.next_token,
+    ("probe",): decode.probe,
+    ("distinction_precision", "distinction_recall"): equivalence.distinction,
+    ("reconstruction",): reconstruction.reconstruction,
+}
+NAMES = tuple(name for names in MEASURES for name in names)
+COLUMNS = (
+    "model",
+    "indicator",
+    "value",
+    "low",
+    "high",
+    "n",
+    "layer",
+    "over",
+    "control",
+    "control_value",
+    "note",
+    "recipe",
+    "details",
+)
+
+
+def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFrame:
+    """One row for each model and indicator. Shares are fractions; an undefined value is NaN, with a `note`."""
+    wanted = {only} if isinstance(only, str) else set(only) or set(NAMES)
+    if unknown := wanted - set(NAMES):
+        raise InputError(f"unknown indicator {min(unknown)!r}; the indicators are {' '.join(NAMES)}")
+    studies = [each if isinstance(each, Study) else Study(each) for each in subjects]
+    rows = []
+    for study, model in zip(studies, distinct_names(studies), strict=True):
+        for names, measure in MEASURES.items():
+            if wanted & set(names):
+                with progress.doing(f"{model}: {names[0]}"):
+                    rows += [
+                        {"model": model, "recipe": study.taxi.card.history.get("method")} | row
+                        for row in _rows(study, names, measure)
+                        if row["indicator"] in wanted
+                    ]
+    numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
+
+
+def distinct_names(studies: Iterable[Study]) -> list[str]:
+    names = [study.taxi.card.name for study in studies]
+    return [name if names.count(name) == 1 else f"{name} ({place + 1})" for place, name in enumerate(names)]
+
+
+def _rows(
+    study: Study, names: tuple[str, ...], measure: Callable[[Study], Iterator[Indicator]]
+) -> list[dict[str, Any]]:
+    try:
+        return [
+            {"indicator": each.name, **each.estimate._asdict(), "layer": each.layer, "over": each.over}
+            | {"control": each.control, "control_value": each.control_value}
+            | {"details": {name: np.asarray(value).item() for name, value in each.details.items()}}
+            for each in measure(study)
+        ]
+    except Undefined as reason:
+        return [{"indicator": name, "n": 0, "note": f"undefined: {reason}", "details": {}} for name in names]

@@ -1,0 +1,170 @@
+"""Causal: does rewriting the position change the next move? (Fig. 8b, Table 3)
+
+A scene has an origin with two neighbours, X and T, and a goal one move from T. The taxi drives to X, the
+edit says that it is at T, and the move from T to the goal must win among the nine actions.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Bool, Float, Int
+
+from wmjax.engine import At, Grid, Prefix, branch, fork, per_ride, readout, sweep
+from wmjax.features import ClassMeans
+from wmjax.intervals import mean_interval
+from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.model import Taxi
+from wmjax.pytree import Pytree, take
+from wmjax.rides import FIRST_NODE, N_ACTIONS, Rides, ideal
+
+
+class Scenes(Pytree):
+    start: Rides | Prefix  # origin, goal, and the move to X
+    source: Int[np.ndarray, "scenes"]
+    target: Int[np.ndarray, "scenes"]
+    wanted: Int[np.ndarray, "scenes"]
+
+
+@once
+def scenes(study: Study) -> Scenes:
+    """Every scene in which the ideal driver makes the wanted move at T and not at X."""
+    taxi, ahead, legal = (
+        study.taxi,
+        np.asarray(study.taxi.world.next_node),
+        np.asarray(study.taxi.world.legal),
+    )
+    two_ways = legal[:, :, None] & legal[:, None, :] & (ahead[:, :, None] != ahead[:, None, :])
+    origin, to_source, to_target, wanted = np.nonzero(two_ways[..., None] & legal[ahead][:, None])
+    source, target = ahead[origin, to_source], ahead[origin, to_target]
+    goal = ahead[target, wanted]
+    require_some(len(origin), "intersections with two exits")
+
+    prompt = np.stack([origin, goal], axis=1) + FIRST_NODE
+    both = Rides.of(np.concatenate([np.column_stack([prompt, move]) for move in (to_source, to_target)]))
+    at_source, at_target = ideal.ride_log_probs(taxi.world, both, taxi.longest_walk)[:, 2].reshape(
+        2, -1, N_ACTIONS
+    )
+    kept = (
+        _clearly_best(at_target, wanted)
+        & _clearly_beaten(at_source, wanted)
+        & taxi.has_word[origin]
+        & taxi.has_word[goal]
+    )
+    require_some(kept, "scenes in which a teleport changes the best move")
+    return take(Scenes(both[: len(origin)], source, target, wanted), kept)
+
+
+_TIE = 1e-4  # symmetric streets give the ideal driver exact ties, which rounding must not decide
+
+
+def _margin(
+    log_probs: Float[np.ndarray, "scenes 9"], move: Int[np.ndarray, "scenes"]
+) -> Float[np.ndarray, "scenes"]:
+    chosen = np.arange(N_ACTIONS) == move[:, None]
+    return log_probs[chosen] - np.where(chosen, -np.inf, log_probs).max(axis=1)
+
+
+def _clearly_best(log_probs: np.ndarray, move: np.ndarray) -> Bool[np.ndarray, "scenes"]:
+    return _margin(log_probs, move) > _TIE
+
+
+def _clearly_beaten(log_probs: np.ndarray, move: np.ndarray) -> Bool[np.ndarray, "scenes"]:
+    return _margin(log_probs, move) < -_TIE
+
+
+@readout
+def top_action(logits: Float[Array, "vocabulary"], at: At) -> Int[Array, ""]:
+    return jnp.argmax(logits[:N_ACTIONS])
+
+
+def _read_prompts(taxi: Taxi, batch: Scenes) -> Scenes:
+    assert isinstance(batch.start, Rides)
+    return batch.replace(start=fork(taxi, batch.start))
+
+
+def _trial(
+    taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: Array, beta: Array
+) -> dict[str, Array]:
+    assert isinstance(batch.start, Prefix)
+    jump = places.teleport(per_ride(batch.source), per_ride(batch.target), alpha, beta).at(layer)
+    (move,) = branch(taxi, batch.start, [top_action().at_logits()], edits=[jump])
+    change = alpha * places.offsets[layer, batch.target] - beta * places.offsets[layer, batch.source]
+    size = jnp.linalg.norm(batch.start.residuals[layer, :, 0], axis=-1)
+    return {"success": move == batch.wanted, "dose": jnp.linalg.norm(change, axis=-1) / size}
+
+
+def teleport_grid(
+    taxi: Taxi,
+    places: ClassMeans,
+    batch: Scenes,
+    *,
+    layer: Iterable[int],
+    alpha: Iterable[float],
+    beta: Iterable[float],
+) -> Grid:
+    """`success` and `dose` (the edit's norm over the residual's) for each scene in each cell."""
+    return sweep(
+        _trial,
+        taxi,
+        batch,
+        prepare=_read_prompts,
+        shared={"places": places},
+        layer=layer,
+        alpha=alpha,
+        beta=beta,
+    )
+
+
+def teleport_by_layer(
+    study: Study, batch: Scenes, places: ClassMeans | None = None, strength: float = 1.0
+) -> Grid:
+    """At the protocol's α and β, times `strength`."""
+    alpha, beta = strength * study.protocol.teleport_alpha, strength * study.protocol.teleport_beta
+    places = study.features.places if places is None else places
+    return teleport_grid(study.taxi, places, batch, layer=study.layers, alpha=[alpha], beta=[beta])
+
+
+def misdirected(study: Study, batch: Scenes) -> Scenes:
+    """The control: write a random intersection, and still ask for T's move."""
+    return batch.replace(target=study.others(batch.target, "teleport control"))
+
+
+def causal(study: Study) -> Iterator[Indicator]:
+    assert study.layers
+    every = scenes(study)
+    choosing = study.for_choosing[np.unique(every.target)]
+    require_some(choosing.any() and not choosing.all(), "testable targets to spare for choosing a layer")
+
+    def by_target(grid: Grid) -> Float[np.ndarray, "targets layers"]:
+        return pd.DataFrame(grid["success"][:, 0, 0].T).groupby(every.target).mean().to_numpy()
+
+    grid = teleport_by_layer(study, every)
+    success = by_target(grid)
+    layer = study.best_layer((success[choosing] > 0.5).mean(axis=0), success[choosing].mean(axis=0))
+    own, control, floor = (
+        each[~choosing, layer - 1]
+        for each in (
+            success,
+            by_target(teleport_by_layer(study, misdirected(study, every))),
+            by_target(teleport_by_layer(study, every, strength=0.0)),
+        )
+    )
+    details = {
+        "any_scene": (own > 0).mean(),
+        "every_scene": (own == 1).mean(),
+        "no_edit": (floor > 0.5).mean(),
+        "dose": np.median(grid["dose"][layer - 1]),
+        "scenes": int((~study.for_choosing[every.target]).sum()),
+        "untestable": study.taxi.world.n_nodes - len(success),
+    }
+    yield Indicator(
+        "causal",
+        mean_interval(own > 0.5),
+        "targets",
+        layer,
+        "a random target",
+        (control > 0.5).mean(),
+        details,
+    )
