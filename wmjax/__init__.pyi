@@ -25,6 +25,7 @@ from .engine import (
     read,
     readout,
     replay,
+    replay_last,
     rollout,
     sweep,
 )
@@ -50,15 +51,15 @@ from .training import train
 from .world import MOVES, World, district, goal_distances, island, load_world, save_world
 
 __all__ = [
+    "END",
+    "MOVES",
     "Architecture",
     "At",
     "Detour",
     "Driven",
-    "END",
     "Edit",
     "Grid",
     "InputError",
-    "MOVES",
     "Outcome",
     "Policy",
     "Prefix",
@@ -71,8 +72,8 @@ __all__ = [
     "Study",
     "Taxi",
     "Totals",
-    "Truncated",
     "Transformer",
+    "Truncated",
     "World",
     "activations",
     "add",
@@ -103,6 +104,7 @@ __all__ = [
     "read_rides",
     "readout",
     "replay",
+    "replay_last",
     "report",
     "rollout",
     "runtime",

@@ -1,9 +1,10 @@
 """95% intervals over independent items: rides, scenes or intersections, never tokens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Shaped
 from scipy import stats
 
@@ -48,3 +49,9 @@ def ratio_interval(hits: Shaped[np.ndarray, "n"], tries: Shaped[np.ndarray, "n"]
 def median_interval(items: Shaped[np.ndarray, "n repeats"]) -> Estimate:
     """The median of all entries, resampled over rows."""
     return bootstrap(lambda rows, axis: np.median(items[rows], axis=(-2, -1)), np.arange(len(items)))
+
+
+def means_table(samples: Mapping[tuple[Any, ...], Shaped[np.ndarray, "_"]], *keys: str) -> pd.DataFrame:
+    """A tidy table with one row a sample: its keys, then its mean, interval and n."""
+    rows = [(*key, *mean_interval(np.asarray(items))) for key, items in samples.items()]
+    return pd.DataFrame(rows, columns=[*keys, *Estimate._fields])

@@ -15,6 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "indicators": commands.indicators,
         "world": commands.world,
         "score": commands.score,
+        "reconstruct": commands.reconstruct,
         "drive": commands.drive,
         "train": commands.train,
         "import": commands.import_,

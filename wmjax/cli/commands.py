@@ -10,7 +10,7 @@ from tyro.conf import Positional
 
 import wmjax as wm
 from wmjax.errors import InputError
-from wmjax.files import require_vacant
+from wmjax.files import atomically, require_vacant
 from wmjax.settings import Protocol, Recipe
 
 Flat = tyro.conf.arg(name="")
@@ -105,6 +105,25 @@ def score(rides: Positional[Path], *, world: Path, json: bool = False) -> None:
     """
     streets = wm.load_world(world)
     _print(wm.count_outcomes(wm.outcomes(streets, wm.read_rides(rides, streets))), json)
+
+
+def reconstruct(rides: Positional[Path], *, world: Path, out: Path, json: bool = False) -> None:
+    """Draw the map that a rides file implies, with the false streets that its illegal moves need.
+
+    Args:
+        rides: One 'origin goal move … end' a line.
+        world: A folder with nodes.csv and edges.csv.
+        out: A new folder, for the list of streets and their map.
+        json: Print the counts as JSON.
+    """
+    require_vacant(out)
+    city = wm.load_world(world)
+    streets = wm.measures.reconstruct(city, wm.read_rides(rides, city))
+    with wm.report.figures.style(), atomically(out) as draft:
+        figure, (ax,) = wm.report.figures.panels(1, size=(7, 8))
+        wm.report.figures.draw_reconstruction(ax, city, streets, rides.name)
+        wm.report.Finding(wm.report.named(streets, city), figure).write(draft, "streets")
+    _print({"real_streets": int(streets.real.sum()), "false_streets": int((~streets.real).sum())}, json)
 
 
 def drive(

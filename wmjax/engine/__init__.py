@@ -2,7 +2,7 @@
 
 from wmjax.engine.edits import Edit, add, clamp, edit, patch, project_out
 from wmjax.engine.hooks import At, per_ride
-from wmjax.engine.jobs import drive, replay
+from wmjax.engine.jobs import drive, replay, replay_last
 from wmjax.engine.passes import Prefix, branch, fork, read
 from wmjax.engine.policies import Detour, Policy, Sample, Truncated
 from wmjax.engine.readouts import Readout, Totals, activations, logit_lens, readout
@@ -35,6 +35,7 @@ __all__ = [
     "read",
     "readout",
     "replay",
+    "replay_last",
     "rollout",
     "sweep",
 ]

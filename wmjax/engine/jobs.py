@@ -10,16 +10,17 @@ from wmjax import progress
 from wmjax.engine import batching
 from wmjax.engine.edits import Edit
 from wmjax.engine.hooks import require_one_per_ride
-from wmjax.engine.passes import read, require_usable
+from wmjax.engine.passes import branch, fork, read, require_usable
 from wmjax.engine.policies import Policy
 from wmjax.engine.readouts import Readout, Totals
 from wmjax.engine.rollout import Driven, default_max_moves, require_drivable, rollout
 from wmjax.errors import InputError
 from wmjax.model import Taxi
-from wmjax.rides import Rides
+from wmjax.rides import Rides, follow
 
 _CPU_RIDES, _CPU_TOKENS = 256, 2048  # enough for full-speed matrix products; more only spills the caches
 MAX_RECORDED_BYTES = 8 * 1024**3
+Run = Callable[[Taxi, Rides, Any, Any], Any]  # one batch, with its edits and readouts
 
 
 def drive(
@@ -61,6 +62,40 @@ def replay(
     batch_size: int | None = None,
 ) -> list[Any]:
     """`read` for any number of rides: one NumPy value for each readout."""
+
+    def run(taxi: Taxi, rides: Rides, edits: Any, readouts: Any) -> list[Any]:
+        return read(taxi, rides, readouts, edits=edits)
+
+    return _replay(run, taxi, rides, edits, readouts, batch_size)
+
+
+def replay_last(
+    taxi: Taxi,
+    rides: Rides,
+    readouts: Sequence[Readout],
+    *,
+    edits: Sequence[Edit] = (),
+    batch_size: int | None = None,
+) -> list[Any]:
+    """`fork` and `branch` for any number of rides: edits and readouts act on each ride's last state alone."""
+
+    def run(taxi: Taxi, rides: Rides, edits: Any, readouts: Any) -> list[Any]:
+        return branch(taxi, fork(taxi, rides), readouts, edits=edits)
+
+    last_state = np.asarray(follow(taxi.world, rides).live).sum(axis=1) - 2
+    return _replay(
+        run, taxi, rides.cut(last_state).resized(rides.tokens.shape[1]), edits, readouts, batch_size
+    )
+
+
+def _replay(
+    run: Run,
+    taxi: Taxi,
+    rides: Rides,
+    edits: Sequence[Edit],
+    readouts: Sequence[Readout],
+    batch_size: int | None,
+) -> list[Any]:
     taxi.require_readable(rides)
     require_usable(taxi, len(rides), 2, *edits, *readouts)
     tokens_read = np.asarray(rides.n_moves) + 2
@@ -70,9 +105,6 @@ def replay(
             f"which is {taxi.model.context}"
         )
 
-    def run(taxi: Taxi, rides: Rides, edits: Any, readouts: Any) -> list[Any]:
-        return read(taxi, rides, readouts, edits=edits)
-
     rides = rides.resized(min(rides.tokens.shape[1], taxi.model.context))  # only a last `end` can be cut
     enough = max(8, _CPU_TOKENS // rides.tokens.shape[1])
     return _in_batches("Replaying", run, taxi, rides, edits, readouts, enough, batch_size)
@@ -80,7 +112,7 @@ def replay(
 
 def _in_batches(
     title: str,
-    run: Callable[[Taxi, Rides, Any, Any], Any],
+    run: Run,
     taxi: Taxi,
     rides: Rides,
     edits: Sequence[Edit],

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from wmjax.draws import key_for
-from wmjax.settings import MAX_SEED
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward
 from wmjax.engine.passes import Prefix, full_precision, require_usable
@@ -24,6 +23,7 @@ from wmjax.model.interface import Heads
 from wmjax.pytree import Pytree
 from wmjax.rides import END, Outcome, Rides, State
 from wmjax.rides.state import start, step
+from wmjax.settings import MAX_SEED
 
 _PAPER_MAX_MOVES = 128
 

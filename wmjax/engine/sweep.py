@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeGuard
@@ -15,14 +14,13 @@ import pandas as pd
 from wmjax import progress
 from wmjax.engine import batching
 from wmjax.errors import InputError
-from wmjax.intervals import mean_interval
+from wmjax.intervals import Estimate, means_table
 from wmjax.model import Taxi
 from wmjax.pytree import take
 from wmjax.rides import Rides
 
 MAX_RESULT_BYTES = 8 * 1024**3
 _CPU_ROWS = 1024  # cells × items in one call
-_SUMMARY_COLUMNS = ("value", "low", "high", "n")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +39,9 @@ class Grid:
         """One row a cell: the mean over items, its 95% interval and n."""
         if self[name].ndim != len(self.axes) + 1:
             raise InputError(f"{name!r} is not one number for each item")
-        cells = pd.DataFrame(itertools.product(*self.axes.values()), columns=list(self.axes))
-        means = [mean_interval(items) for items in self[name].reshape(len(cells), -1)]
-        return cells.join(pd.DataFrame(means, columns=_SUMMARY_COLUMNS))
+        cells = np.ndindex(self[name].shape[:-1])
+        table = means_table({cell: self[name][cell] for cell in cells}, *self.axes)
+        return table.assign(**{axis: values[table[axis]] for axis, values in self.axes.items()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,7 +138,7 @@ def _axis(name: str, values: Iterable[float]) -> np.ndarray:
     axis = np.asarray(list(values) if isinstance(values, Iterable) else None)
     if axis.ndim != 1 or not axis.size or axis.dtype.kind not in "biuf" or not np.isfinite(axis).all():
         raise InputError(f"the axis {name} must be a list of one or more finite numbers")
-    if name in _SUMMARY_COLUMNS:
+    if name in Estimate._fields:
         raise InputError(f"an axis cannot be called {name}, which is a column of the summary")
     return axis
 

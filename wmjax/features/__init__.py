@@ -1,6 +1,7 @@
 """Fitted objects that can read, steer and ablate."""
 
 from wmjax.features.compass import Compass
+from wmjax.features.contrast import Contrast
 from wmjax.features.means import ClassMeans, diff_means, intersection
 from wmjax.features.probes import Linear, SoftmaxProbe, ridge, softmax_probe
 from wmjax.features.survey import Survey, survey
@@ -8,6 +9,7 @@ from wmjax.features.survey import Survey, survey
 __all__ = [
     "ClassMeans",
     "Compass",
+    "Contrast",
     "Linear",
     "SoftmaxProbe",
     "Survey",

@@ -82,25 +82,24 @@ def corrupted(rides: Rides, share: float, rng: np.random.Generator) -> Rides:
 
 
 @once
-def unfenced_rides(study: Study) -> Rides:
-    """Stress rides that go on past an illegal move, as the released ones do."""
-    return drive(study.taxi.unfenced(), stress_pairs(study), seed=study.protocol.seed).rides
+def implied_maps(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, float]:
+    """From the model's stress rides; from true walks corrupted as often; and how often that is.
+
+    The rides go on past an illegal move, as the released ones do.
+    """
+    world, seed = study.taxi.world, study.protocol.seed
+    rides = drive(study.taxi.unfenced(), stress_pairs(study), seed=seed).rides
+    require_some(rides.n_moves, "moves in its rides")
+    rate = first_error_rate(world, rides)
+    control = corrupted(study.taxi.walks(len(rides), seed=seed), rate, study.rng("corruption"))
+    return reconstruct(world, rides), reconstruct(world, control), rate
 
 
 def reconstruction(study: Study) -> Iterator[Indicator]:
-    world, rides = study.taxi.world, unfenced_rides(study)
-    streets = reconstruct(world, rides)
-    require_some(len(streets), "moves in its rides")
-    rate = first_error_rate(world, rides)
-    control = reconstruct(
-        world,
-        corrupted(study.taxi.walks(len(rides), seed=study.protocol.seed), rate, study.rng("corruption")),
-    )
-    details = {
-        "false_streets": int((~streets.real).sum()),
-        "error_rate": rate,
-        "streets_found": streets.real.sum() / world.n_streets,
-    }
+    streets, control, rate = implied_maps(study)
+    require_some(len(streets), "streets that its rides can be followed on")
+    found = streets.real.sum() / study.taxi.world.n_streets
+    details = {"false_streets": int((~streets.real).sum()), "error_rate": rate, "streets_found": found}
     estimate = mean_interval(streets.real.to_numpy())
     yield Indicator(
         "reconstruction", estimate, "streets", None, "walks corrupted as often", control.real.mean(), details

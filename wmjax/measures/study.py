@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from wmjax.draws import generator_for
 from wmjax.features import Survey, survey
 from wmjax.intervals import Estimate
-from wmjax.model import Taxi
+from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
 from wmjax.settings import Protocol
 
@@ -80,6 +80,13 @@ class Study:
     def features(self) -> Survey:
         assert self.layers
         return survey(self.taxi, self.fit_rides)
+
+    @functools.cached_property
+    def untrained(self) -> "Study":
+        """The same study of the model's untrained twin."""
+        if not isinstance(self.taxi.model, Transformer):
+            raise Undefined("it is not a transformer, so it has no untrained twin to compare with")
+        return Study(self.taxi.untrained(self.protocol.seed), self.protocol, self.pairs)
 
     def rng(self, purpose: str) -> np.random.Generator:
         return generator_for(self.protocol.seed, purpose)

@@ -68,7 +68,7 @@ def erase_past(study: Study, rides: Rides, erased: Erased, windows: Iterable[int
 
 def rides_cut_between(study: Study, shortest: int, longest: int, n: int) -> Rides:
     """Held-out rides stopped short of their end, where the goal token would give the position away."""
-    rides = study.held_out(2 * n + 16)
+    rides = study.held_out(3 * n + 16)
     depth = study.rng("tracking depth").integers(shortest, longest + 1, len(rides))
     long_enough = np.flatnonzero(rides.n_moves > depth)[:n]
     require_some(len(long_enough), f"held-out rides of over {shortest} moves")

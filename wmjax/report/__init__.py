@@ -1,5 +1,7 @@
 """Tables, figures and the record of what made them."""
 
+from wmjax.report import figures
+from wmjax.report.findings import Finding, named
 from wmjax.report.provenance import is_finished, provenance
 from wmjax.report.tables import (
     as_csv,
@@ -12,12 +14,15 @@ from wmjax.report.tables import (
 )
 
 __all__ = [
+    "Finding",
     "as_csv",
     "as_html",
     "as_json",
     "as_latex",
     "as_markdown",
+    "figures",
     "is_finished",
+    "named",
     "print_indicators",
     "provenance",
     "write_indicators",

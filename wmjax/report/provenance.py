@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import json
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ Record = dict[str, Any]
 
 
 def provenance(studies: Sequence[Study], **options: Any) -> Record:
-    """`settings` decide the numbers; `environment` can move their last digits."""
+    """`settings` and `code` decide the numbers; `environment` can move their last digits."""
     models = [
         {
             "name": study.taxi.card.name,
@@ -37,6 +38,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     record = {
         "format": FORMAT,
         "settings": {"models": models, "precision": "float32", **options},
+        "code": {"wmjax": versions.pop("wmjax")},
         "environment": versions | {"device": jax.devices()[0].device_kind},
     }
     return json.loads(json.dumps(record))  # as it will read back
@@ -46,32 +48,50 @@ def _path(folder: Path, name: str) -> Path:
     return folder / f"{name}.provenance.json"
 
 
+def _stored(folder: Path, name: str) -> Record:
+    """Empty if it is missing or damaged."""
+    try:
+        return dict(json.loads(read_text(_path(folder, name))))
+    except (ValueError, TypeError):
+        return {}
+
+
+def files_of(folder: Path, name: str) -> list[str]:
+    """Those of a finished result."""
+    return [Path(file).name for file in _stored(folder, name).get("files", []) if file.startswith(f"{name}.")]
+
+
 def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False) -> bool:
     """Whether this very result is there, whole. Another run's result is refused, unless it may be overwritten."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; --out names a folder")
-    path = _path(folder, name)
-    if overwrite or not path.exists():
+    if overwrite or not _path(folder, name).exists():
         return False
-    try:
-        stored = json.loads(read_text(path))
-        same = stored["format"] == FORMAT and stored["settings"] == record["settings"]
-    except (ValueError, KeyError, TypeError):
-        same = False
-    if not same:
+    stored, files = _stored(folder, name), files_of(folder, name)
+    if stored.get("format") != FORMAT or stored.get("settings") != record["settings"]:
         raise InputError(
-            f"{folder}: holds {name} results of other models or settings; choose another folder or pass --overwrite"
+            f"{folder}: its {name} files come from other models or settings; choose another folder or pass --overwrite"
         )
-    same_code = stored.get("environment", {}).get("wmjax") == record["environment"]["wmjax"]
     return (
-        same_code and bool(stored.get("files")) and all((folder / file).exists() for file in stored["files"])
+        stored.get("code") == record["code"]
+        and bool(files)
+        and all((folder / file).exists() for file in files)
     )
 
 
 @contextmanager
-def write_provenance(folder: Path, name: str, record: Record) -> Iterator[None]:
-    """Around the writing of a result's files. Until they are all there, the record lists none."""
-    write_text(_path(folder, name), json.dumps(record | {"files": []}, indent=2) + "\n")
-    yield
-    files = sorted(path.name for path in folder.glob(f"{name}.*") if path != _path(folder, name))
-    write_text(_path(folder, name), json.dumps(record | {"files": files}, indent=2) + "\n")
+def write_result(folder: Path, name: str, record: Record) -> Iterator[Path]:
+    """Yield a scratch folder for a result's files, which then replace those of the result before.
+
+    The earlier result stays whole until the new one is, and the record lists no files while they move.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as scratch:
+        yield Path(scratch)
+        earlier, files = files_of(folder, name), sorted(path.name for path in Path(scratch).iterdir())
+        write_text(_path(folder, name), json.dumps(record | {"files": []}, indent=2) + "\n")
+        for file in files:
+            (Path(scratch) / file).replace(folder / file)
+        for file in set(earlier) - set(files):
+            (folder / file).unlink(missing_ok=True)
+        write_text(_path(folder, name), json.dumps(record | {"files": files}, indent=2) + "\n")

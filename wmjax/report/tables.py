@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wmjax.files import write_text
-from wmjax.report.provenance import Record, write_provenance
+from wmjax.report.provenance import Record, write_result
 
 _FORMATS = {"angle": "{:.1f}°", "compass": "{:.1f}°", "d90": "{:.0f}"}
 _SHARE = "{:.3f}"
@@ -153,7 +153,6 @@ def as_html(table: pd.DataFrame) -> str:
 
 def write_indicators(table: pd.DataFrame, record: Record, folder: Path) -> None:
     formats = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
-    texts = {suffix: render(table) for suffix, render in formats.items()}
-    with write_provenance(folder, "indicators", record):
-        for suffix, text in texts.items():
-            write_text(folder / f"indicators.{suffix}", text)
+    with write_result(folder, "indicators", record) as scratch:
+        for suffix, render in formats.items():
+            write_text(scratch / f"indicators.{suffix}", render(table))

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from wmjax.draws import key_for
-from wmjax.settings import MAX_SEED
 from wmjax.errors import InputError, require_between
 from wmjax.rides.batch import END, FIRST_NODE, Rides
+from wmjax.settings import MAX_SEED
 from wmjax.world import World, median_distance
 
 Split = Literal["train", "held_out"]

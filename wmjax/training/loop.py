@@ -20,8 +20,8 @@ from wmjax.draws import key_for
 from wmjax.errors import InputError, require_between
 from wmjax.model import Card, Taxi, Transformer, checkpoint
 from wmjax.rides import Rides
-from wmjax.training.objective import Plans, draw_batch, held_out_kl, plans_for_every_goal, total_kl
 from wmjax.settings import Recipe
+from wmjax.training.objective import Plans, draw_batch, held_out_kl, plans_for_every_goal, total_kl
 from wmjax.training.recipe import METHOD, architecture, muon, rate_multiplier, with_defaults
 from wmjax.world import World
 

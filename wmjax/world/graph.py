@@ -48,6 +48,11 @@ class World(Pytree):
         lat_lon = np.asarray(self.lat_lon)
         return project(lat_lon, lat_lon.mean(axis=0))
 
+    @property
+    def long_axis(self) -> float:
+        """The bearing along which the map stretches furthest, in radians from 0 to π."""
+        return float(bearing(np.linalg.svd(self.metres, full_matrices=False)[2][0]) % np.pi)
+
     def streets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Source, move and target of every street."""
         source, move = np.nonzero(np.asarray(self.legal))

@@ -1,0 +1,34 @@
+"""Every experiment and the indicator table in one folder, with an index. Finished ones are skipped."""
+
+from experiments import (
+    at_goal,
+    compass_ablation,
+    compass_steering,
+    compass_strength,
+    continue_commit,
+    coordinates,
+    legal_moves,
+    logit_mechanisms,
+    look_back,
+    map_reconstruction,
+    position_by_layer,
+    street_map,
+    superposition,
+    teleport_strength,
+)
+from wmjax.cli.experiment import main
+
+MAP = (
+    position_by_layer,
+    teleport_strength,
+    street_map,
+    superposition,
+    coordinates,
+    legal_moves,
+    map_reconstruction,
+)
+NAVIGATION = compass_steering, compass_strength, compass_ablation, logit_mechanisms, at_goal, continue_commit
+EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION)]
+
+if __name__ == "__main__":
+    main(EXPERIMENTS)

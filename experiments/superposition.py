@@ -1,0 +1,79 @@
+"""Superposition and affordance packing (Fig. 1b, c)
+
+The intersection features at the decoding layer, beside as many random directions. In (c) they are projected on
+the plane that best separates the means of the largest legal-move groups.
+"""
+
+import numpy as np
+import pandas as pd
+
+import wmjax as wm
+from wmjax.cli.experiment import main
+from wmjax.measures import geometry
+from wmjax.measures.decode import decode_layer
+from wmjax.report import Finding, figures
+
+
+def run(study: wm.Study) -> Finding:
+    layer = decode_layer(study)
+    features = geometry.seen_features(study, layer)
+    kinds = {
+        "intersection features": features,
+        "random directions": geometry.random_features(study, features),
+    }
+    spectrum = pd.concat(
+        pd.DataFrame(
+            {
+                "condition": name,
+                "dimensions": np.arange(len(variance)) + 1,
+                "value": variance.cumsum() / variance.sum(),
+            }
+        )
+        for name, variance in zip(kinds, map(geometry.variances, kinds.values()), strict=True)
+    )
+    figure, (spread, angles, packing) = figures.panels(3, size=(3.8, 3.3))
+    figures.curves(spread, spectrum, "dimensions", controls=["random directions"])
+    spread.axhline(0.9, color="#dddddd", zorder=0)
+    spread.set(title=f"(a) {len(features):,} features at layer {layer}", ylabel="share of variance")
+
+    for (name, vectors), colour in zip(kinds.items(), (figures.BLUE, figures.GREY), strict=True):
+        angles.hist(
+            geometry.nearest_angles(vectors), bins=np.arange(0, 92, 2), color=colour, alpha=0.75, label=name
+        )
+    angles.set(
+        title="(b) Nearest neighbours",
+        xlabel="angle to the nearest feature (degrees)",
+        ylabel="intersections",
+    )
+    figures.legend(angles)
+
+    members, sets, group = geometry.affordance_groups(study)
+    packed, largest = (
+        features[members],
+        np.argsort(-np.bincount(group), kind="stable")[: len(figures.COLOURS)],
+    )
+    names = np.array([" ".join(np.array(wm.MOVES)[legal]) or "none" for legal in sets])
+    means = np.stack([packed[group == each].mean(axis=0) for each in largest])
+    points = packed @ np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][:2].T
+    for each, marker in zip(largest, "os^DvP", strict=False):
+        packing.plot(*points[group == each].T, marker, label=names[each], alpha=0.8)
+    packing.set(
+        title="(c) Packing by legal moves",
+        xlabel="first axis (residual units)",
+        ylabel="second axis (residual units)",
+    )
+    figures.legend(packing, ncols=3)
+
+    table = pd.DataFrame(
+        {
+            "intersection": np.array(study.taxi.world.ids)[study.features.places.seen][members],
+            "legal_moves": names[group],
+            "nearest_angle": geometry.nearest_angles(features)[members],
+            "nearest_group_is_own": geometry.nearest_is_own(packed, group),
+        }
+    )
+    return Finding(table.assign(layer=layer), figure, {"spectrum": spectrum})
+
+
+if __name__ == "__main__":
+    main(run)

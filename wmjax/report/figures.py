@@ -1,0 +1,150 @@
+"""Shared parts of figures: one style, maps to scale, curves with their intervals."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
+
+from wmjax.rides import Rides, follow
+from wmjax.world import World
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#E69F00",
+    "#CC79A7",
+    "#56B4E9",
+)
+GREY = "#777777"
+_MARKERS = "os^Dv"
+_CONTROL_LINES = "--", ":", "-."
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.markersize": 3.5,
+    "image.cmap": "viridis",
+    "pdf.fonttype": 42,
+    "savefig.dpi": 160,
+    "text.parse_math": False,  # a dollar sign in a model's name is a dollar sign
+}
+
+
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
+
+
+def panels(
+    columns: int, rows: int = 1, *, size: tuple[float, float] = (3.5, 3.0), **options: Any
+) -> tuple[Figure, Any]:
+    """A figure and its axes in reading order. `size` is that of one panel, in inches."""
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """Under the axis label, where it can cover no data."""
+    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-30, units="points")
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, **options)
+
+
+def curves(
+    ax: Axes, table: pd.DataFrame, x: str, by: str = "condition", controls: Iterable[str] = ()
+) -> None:
+    """One line for each value of `by`, with `low` to `high` as a band. Controls are grey and broken."""
+    controls, drawn = list(controls), 0
+    for name, rows in table.groupby(by, sort=False):
+        if name in controls:
+            look = {"color": GREY, "linestyle": _CONTROL_LINES[controls.index(name)]}
+        else:
+            look, drawn = (
+                {"color": COLOURS[drawn], "marker": _MARKERS[drawn] if len(rows) <= 24 else ""},
+                drawn + 1,
+            )
+        ax.plot(rows[x], rows.value, label=name, **look)
+        if "low" in rows:
+            ax.fill_between(rows[x], rows.low, rows.high, color=look["color"], alpha=0.15, linewidth=0)
+    if pd.api.types.is_integer_dtype(table[x]):
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=8))
+    ax.set_xlabel(x)
+    legend(ax)
+
+
+def heatmap(ax: Axes, table: pd.DataFrame, rows: str, columns: str, limits: tuple[float, float]) -> Any:
+    cells = table.pivot(index=rows, columns=columns, values="value")
+    image = ax.imshow(cells, vmin=limits[0], vmax=limits[1], aspect="auto")
+    for (row, column), value in np.ndenumerate(cells.to_numpy()):
+        ink = "black" if value > np.mean(limits) else "white"
+        ax.text(column, row, f"{value:z.2f}", ha="center", va="center", color=ink, fontsize=7)
+    ax.set_xticks(range(cells.shape[1]), [f"{value:g}" for value in cells.columns])
+    ax.set_yticks(range(cells.shape[0]), [f"{value:g}" for value in cells.index])
+    return image
+
+
+def map_axes(ax: Axes) -> None:
+    ax.set(xlabel="east (km)", ylabel="north (km)", aspect="equal")
+    ax.locator_params(nbins=5)
+
+
+def draw_streets(
+    ax: Axes, world: World, source: Int[Any, "n"], target: Int[Any, "n"], reach: float = 1.0, **look: Any
+) -> LineCollection:
+    """Each from its source, `reach` of the way to its target."""
+    start, end = world.metres[np.asarray(source)] / 1000, world.metres[np.asarray(target)] / 1000
+    lines = LineCollection(list(np.stack([start, start + reach * (end - start)], axis=1)), **look)
+    ax.add_collection(lines)
+    ax.autoscale_view()
+    map_axes(ax)
+    return lines
+
+
+def draw_map(ax: Axes, world: World) -> None:
+    source, _, target = world.streets()
+    draw_streets(ax, world, source, target, color="#d0d0d0", linewidth=0.6, zorder=0)
+
+
+def draw_rides(
+    ax: Axes, world: World, rides: Rides, colour: str, label: str | None = None, goals: bool = True
+) -> None:
+    """A circle marks the origin and a star the goal."""
+    km = world.metres / 1000
+    for route in np.asarray(follow(world, rides).node):
+        ax.plot(*km[route].T, color=colour, linewidth=1.5, alpha=0.85, label=label)
+        label = None
+    ax.plot(*km[rides.origin].T, "o", color="white", markeredgecolor="black", markersize=5, zorder=3)
+    if goals:
+        ax.plot(
+            *km[rides.goal].T,
+            "*",
+            color=colour,
+            markeredgecolor="black",
+            markeredgewidth=0.6,
+            markersize=11,
+            zorder=3,
+        )
+
+
+def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: str) -> None:
+    draw_map(ax, world)
+    for real, colour, name in ((True, BLUE, "real"), (False, VERMILION, "false")):
+        rows = streets[streets.real == real]
+        look = {"color": colour, "linewidth": 0.6 if real else 1.0, "label": f"{len(rows):,} {name} streets"}
+        draw_streets(ax, world, rows.source, rows.target, **look)
+    ax.set_title(title)
+    legend(ax, ncols=2)
