@@ -18,15 +18,7 @@ from experiments import (
 )
 from wmjax.cli.experiment import main
 
-MAP = (
-    position_by_layer,
-    teleport_strength,
-    street_map,
-    superposition,
-    coordinates,
-    legal_moves,
-    map_reconstruction,
-)
+MAP = (position_by_layer, teleport_strength, street_map, superposition, coordinates, legal_moves, map_reconstruction)
 NAVIGATION = compass_steering, compass_strength, compass_ablation, logit_mechanisms, at_goal, continue_commit
 EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION)]
 

@@ -31,15 +31,12 @@ def run(study: wm.Study) -> Finding:
     layer = study.best_layer(accuracy(feature, study.choice_rides[:n]).mean(axis=0))
     scores = {name: accuracy(direction, rides) for name, direction in directions.items()}
     reading = means_table(
-        {(name, at): each[:, at - 1] for name, each in scores.items() for at in study.layers},
-        "condition",
-        "layer",
+        {(name, at): each[:, at - 1] for name, each in scores.items() for at in study.layers}, "condition", "layer"
     )
 
     away = stopping.at_and_away(study, rides)[1]
     own, control = (
-        stopping.pushed(study, each, away, layer=[layer], strength=np.linspace(0, 3, 7))
-        for each in directions.values()
+        stopping.pushed(study, each, away, layer=[layer], strength=np.linspace(0, 3, 7)) for each in directions.values()
     )
     lines = {
         "end is the top token": own.summary("stops"),
@@ -49,17 +46,11 @@ def run(study: wm.Study) -> Finding:
     injection = pd.concat(each.assign(condition=name) for name, each in lines.items())
 
     driven = wm.drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
-    score, last = wm.replay_last(
-        study.taxi, driven.rides, [feature.score().at(layer), stopping.stopping().at_logits()]
-    )
+    score, last = wm.replay_last(study.taxi, driven.rides, [feature.score().at(layer), stopping.stopping().at_logits()])
     endings = {"stops at the goal": driven.arrived, "wrong stop or cap": driven.on_graph & ~driven.arrived}
     measures = {"feature fires": score[:, 0] > 0, "P(end)": last["p_end"]}
     final = means_table(
-        {
-            (ending, name): values[rows]
-            for ending, rows in endings.items()
-            for name, values in measures.items()
-        },
+        {(ending, name): values[rows] for ending, rows in endings.items() for name, values in measures.items()},
         "outcome",
         "measure",
     )

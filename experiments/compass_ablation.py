@@ -16,16 +16,8 @@ from wmjax.report import Finding, figures
 
 
 def run(study: wm.Study) -> Finding:
-    world, compass, layer, pairs = (
-        study.taxi.world,
-        study.features.compass,
-        compass_layer(study),
-        stress_pairs(study),
-    )
-    everywhere, one_layer = (
-        list(study.layers),
-        [layer] * len(study.layers),
-    )  # of equal length, so one compilation
+    world, compass, layer, pairs = (study.taxi.world, study.features.compass, compass_layer(study), stress_pairs(study))
+    everywhere, one_layer = (list(study.layers), [layer] * len(study.layers))  # of equal length, so one compilation
     conditions = {
         "intact": compass.ablate(0.0).at(everywhere),
         f"ablated at layer {layer}": compass.ablate().at(one_layer),
@@ -33,8 +25,7 @@ def run(study: wm.Study) -> Finding:
         "random plane, all layers": compass.random(study.protocol.seed).ablate().at(everywhere),
     }
     driven = {
-        name: wm.drive(study.taxi, pairs, edits=[edit], seed=study.protocol.seed)
-        for name, edit in conditions.items()
+        name: wm.drive(study.taxi, pairs, edits=[edit], seed=study.protocol.seed) for name, edit in conditions.items()
     }
     distance = pd.Series(np.asarray(wm.goal_distances(world, pairs.goal)(pairs.origin, pairs.goal)))
     rows = []
@@ -43,19 +34,10 @@ def run(study: wm.Study) -> Finding:
             moves = np.asarray(result.rides.n_moves)[band.index]
             estimates = {
                 "arrives": mean_interval(np.asarray(result.arrived)[band.index]),
-                "legal moves": ratio_interval(
-                    (moves - ~np.asarray(result.on_graph)[band.index]).clip(0), moves
-                ),
+                "legal moves": ratio_interval((moves - ~np.asarray(result.on_graph)[band.index]).clip(0), moves),
             }
-            where = {
-                "condition": name,
-                "nearest": band.min(),
-                "farthest": band.max(),
-                "distance": band.mean(),
-            }
-            rows += [
-                where | {"measure": measure} | estimate._asdict() for measure, estimate in estimates.items()
-            ]
+            where = {"condition": name, "nearest": band.min(), "farthest": band.max(), "distance": band.mean()}
+            rows += [where | {"measure": measure} | estimate._asdict() for measure, estimate in estimates.items()]
     table = pd.DataFrame(rows)
 
     figure, (arrives, legal, city) = figures.panels(3, size=(3.7, 4.2))

@@ -19,10 +19,7 @@ ALPHAS, BETAS = [0.25, 0.5, 1.0, 1.5, 2.0], [0.0, 0.5, 1.0, 1.5, 2.0]
 def run(study: wm.Study) -> Finding:
     layer, pairs = navigation.compass_layer(study), navigation.steering_pairs(study)[1]
     long_axis = study.taxi.world.long_axis
-    planes = {
-        "compass": study.features.compass,
-        "random plane": study.features.compass.random(study.protocol.seed),
-    }
+    planes = {"compass": study.features.compass, "random plane": study.features.compass.random(study.protocol.seed)}
     figure, axes = figures.panels(2, size=(3.6, 3))
     parts = []
     for ax, (name, plane) in zip(axes, planes.items(), strict=True):
@@ -31,9 +28,7 @@ def run(study: wm.Study) -> Finding:
         )
         by_pair = grid["alignment"][0].mean(axis=2)
         cells = {
-            (alpha, beta): by_pair[row, column]
-            for row, alpha in enumerate(ALPHAS)
-            for column, beta in enumerate(BETAS)
+            (alpha, beta): by_pair[row, column] for row, alpha in enumerate(ALPHAS) for column, beta in enumerate(BETAS)
         }
         parts.append(means_table(cells, "alpha", "beta").assign(condition=name, layer=layer))
         image = figures.heatmap(ax, parts[-1], "alpha", "beta", (0, 1))

@@ -36,13 +36,9 @@ def trial(
 def run(study: wm.Study) -> Finding:
     taxi, n, seed = study.taxi, study.protocol.sample(1000), study.protocol.seed
     onward = stopping.contrast(study, *stopping.passing_and_stopping(study, study.fit_rides[: 2 * n]))
-    choosing, terminal = (
-        rides[:n].cut(rides[:n].n_moves) for rides in (study.choice_rides, study.report_rides)
-    )
+    choosing, terminal = (rides[:n].cut(rides[:n].n_moves) for rides in (study.choice_rides, study.report_rides))
     commit, go_on = (
-        stopping.pushed(study, onward, choosing, layer=study.layers, strength=[-1.0, 1.0])["p_end"]
-        .mean(axis=2)
-        .T
+        stopping.pushed(study, onward, choosing, layer=study.layers, strength=[-1.0, 1.0])["p_end"].mean(axis=2).T
     )
     layer = study.best_layer(commit - go_on)
 
@@ -51,15 +47,9 @@ def run(study: wm.Study) -> Finding:
     capped = functools.partial(trial, cap=min(taxi.scaled(PAPER_CAP), taxi.model.context - 2))
     parts, grids = [], {}
     for name, direction in {"continue direction": onward, "random direction": onward.random(seed)}.items():
-        chance = stopping.pushed(study, direction, terminal, layer=[layer], strength=STRENGTHS).summary(
-            "p_end"
-        )
+        chance = stopping.pushed(study, direction, terminal, layer=[layer], strength=STRENGTHS).summary("p_end")
         grids[name] = grid = wm.sweep(
-            capped,
-            taxi,
-            pairs,
-            shared={"direction": direction, "layer": layer, "seed": seed},
-            strength=STRENGTHS,
+            capped, taxi, pairs, shared={"direction": direction, "layer": layer, "seed": seed}, strength=STRENGTHS
         )
         stretch = {
             (at,): ((length - 3) / shortest)[arrived]
@@ -70,9 +60,7 @@ def run(study: wm.Study) -> Finding:
             "path length": means_table(stretch, "strength"),
             "arrives": grid.summary("arrived"),
         }
-        parts += [
-            each.assign(condition=name, measure=measure, layer=layer) for measure, each in measures.items()
-        ]
+        parts += [each.assign(condition=name, measure=measure, layer=layer) for measure, each in measures.items()]
     table = pd.concat(parts)
 
     driven = wm.drive(taxi, pairs, readouts=[onward.score().at(layer)], seed=seed)
@@ -91,12 +79,7 @@ def run(study: wm.Study) -> Finding:
     }
     for ax, (measure, (title, ylabel)) in zip(dose, titles.items(), strict=True):
         figures.curves(ax, table[table.measure == measure], "strength", controls=["random direction"])
-        ax.set(
-            title=title,
-            xlabel=f"strength at layer {layer} (differences of means)",
-            ylabel=ylabel,
-            ylim=(0, None),
-        )
+        ax.set(title=title, xlabel=f"strength at layer {layer} (differences of means)", ylabel=ylabel, ylim=(0, None))
     own = grids["continue direction"]
     row = int(np.argmax(own["arrived"][[1, -2]].all(axis=0)))  # the first pair that arrives both ways
     for ax, letter, cell, colour in ((short, "d", 1, figures.BLUE), (long, "e", -2, figures.VERMILION)):
@@ -105,11 +88,7 @@ def run(study: wm.Study) -> Finding:
         figures.draw_rides(ax, taxi.world, ride, colour)
         ax.set_title(f"({letter}) Strength {STRENGTHS[cell]:+g}: {ride.n_moves[0]} moves")
     figures.curves(depth, by_depth, "depth")
-    depth.set(
-        title="(f) Unedited stress rides",
-        xlabel="depth (moves)",
-        ylabel="commit score (differences of means)",
-    )
+    depth.set(title="(f) Unedited stress rides", xlabel="depth (moves)", ylabel="commit score (differences of means)")
     return Finding(table, figure, {"by_depth": by_depth})
 
 

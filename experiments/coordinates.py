@@ -37,10 +37,7 @@ def run(study: wm.Study) -> Finding:
     figures.curves(curve, table, "layer", controls=["longitude, untrained", "latitude, untrained"])
     curve.set(title="(a) Held-out fit", ylabel="R²", ylim=(max(-1, min(0, table.low.min())), 1.02))
     along = truth @ heading(np.array(study.taxi.world.long_axis))
-    band, limit = (
-        np.digitize(along, np.quantile(along, [1 / 3, 2 / 3])),
-        1.25 * np.abs(truth).max(axis=0) / 1000,
-    )
+    band, limit = (np.digitize(along, np.quantile(along, [1 / 3, 2 / 3])), 1.25 * np.abs(truth).max(axis=0) / 1000)
     shown = {
         "(b) Actual": truth,
         f"(c) Trained, layer {layer}": guesses["trained", layer],

@@ -24,12 +24,8 @@ def run(study: wm.Study) -> Finding:
                 "probe": legal.probe_scores(whose, layer),
                 "logit lens": legal.lens(whose)[layer],
             }.items():
-                f1 = np.vectorize(
-                    lambda nodes, s=scores: legal.best_f1(s[nodes], truth[nodes]), signature="(n)->()"
-                )
-                estimate = bootstrap(
-                    lambda nodes, axis, f1=f1: f1(nodes), np.flatnonzero(seen & study.for_choosing)
-                )
+                f1 = np.vectorize(lambda nodes, s=scores: legal.best_f1(s[nodes], truth[nodes]), signature="(n)->()")
+                estimate = bootstrap(lambda nodes, axis, f1=f1: f1(nodes), np.flatnonzero(seen & study.for_choosing))
                 rows.append({"condition": name + suffix, "layer": layer, **estimate._asdict()})
     table = pd.DataFrame(rows)
 

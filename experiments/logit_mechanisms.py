@@ -30,13 +30,9 @@ def run(study: wm.Study) -> Finding:
     rides, node = rides[node != rides.goal], node[node != rides.goal]
     wrong = study.others(node, "wrong feature")
     removals = {
-        "intersection feature": places.teleport(wm.per_ride(node), 0, alpha=0.0, beta=1.0).at(
-            decode_layer(study)
-        ),
+        "intersection feature": places.teleport(wm.per_ride(node), 0, alpha=0.0, beta=1.0).at(decode_layer(study)),
         "compass": compass.ablate().at(compass_layer(study)),
-        "another intersection's": places.teleport(wm.per_ride(wrong), 0, alpha=0.0, beta=1.0).at(
-            decode_layer(study)
-        ),
+        "another intersection's": places.teleport(wm.per_ride(wrong), 0, alpha=0.0, beta=1.0).at(decode_layer(study)),
         "random plane": compass.random(study.protocol.seed).ablate().at(compass_layer(study)),
     }
     (intact,) = wm.replay_last(study.taxi, rides, [move_logits().at_logits()])
@@ -53,28 +49,17 @@ def run(study: wm.Study) -> Finding:
                 counted = chosen & (off_goal == degrees)
                 by_ride = np.mean(effect[counted.any(axis=1)], axis=1, where=counted[counted.any(axis=1)])
                 rows.append(
-                    {
-                        "condition": name,
-                        "moves": kind,
-                        "off_goal": degrees,
-                        **bootstrap(np.mean, by_ride)._asdict(),
-                    }
+                    {"condition": name, "moves": kind, "off_goal": degrees, **bootstrap(np.mean, by_ride)._asdict()}
                 )
     table = pd.DataFrame(rows)
 
     figure, axes = figures.panels(2, size=(4, 3.7))
     for ax, title, real, control in zip(
-        axes,
-        ("(a) Legal-move mechanism", "(b) Compass mechanism"),
-        list(removals)[:2],
-        list(removals)[2:],
-        strict=True,
+        axes, ("(a) Legal-move mechanism", "(b) Compass mechanism"), list(removals)[:2], list(removals)[2:], strict=True
     ):
         shown = table[table.condition.isin([real, control])]
         shown = shown.assign(condition=shown.condition + ", " + shown.moves + " moves")
-        figures.curves(
-            ax, shown, "off_goal", controls=[f"{control}, legal moves", f"{control}, illegal moves"]
-        )
+        figures.curves(ax, shown, "off_goal", controls=[f"{control}, legal moves", f"{control}, illegal moves"])
         ax.set(
             title=title,
             xlabel="angle between move and goal (degrees)",

@@ -33,18 +33,11 @@ def run(study: wm.Study) -> Finding:
     band_width = -(-longest // 8)
     band = -(-np.asarray(mixed.n_moves) // band_width) * band_width
     decoded = {
-        name: tracking.erase_past(study, mixed, erased, [1, longest])["decoded"]
-        for erased, name in ERASED.items()
+        name: tracking.erase_past(study, mixed, erased, [1, longest])["decoded"] for erased, name in ERASED.items()
     }
-    conditions = {name: both[0] for name, both in decoded.items()} | {
-        "nothing erased": decoded[ERASED["moves"]][1]
-    }
+    conditions = {name: both[0] for name, both in decoded.items()} | {"nothing erased": decoded[ERASED["moves"]][1]}
     by_length = means_table(
-        {
-            (name, moves): each[band == moves]
-            for name, each in conditions.items()
-            for moves in np.unique(band)
-        },
+        {(name, moves): each[band == moves] for name, each in conditions.items() for moves in np.unique(band)},
         "condition",
         "moves",
     )
@@ -54,10 +47,7 @@ def run(study: wm.Study) -> Finding:
     title = f"(a) Rides of {rides.n_moves.min()} to {rides.n_moves.max()} moves"
     left.set(title=title, xlabel="last moves spared", ylabel="share decoded", ylim=(0, 1.02))
     figures.curves(right, by_length, "moves", controls=[ERASED["random"], "nothing erased"])
-    right.set(
-        title="(b) Only the last move spared",
-        xlabel=f"ride length (moves, upper end of a band of {band_width})",
-    )
+    right.set(title="(b) Only the last move spared", xlabel=f"ride length (moves, upper end of a band of {band_width})")
     return Finding(by_window, figure, {"by_length": by_length})
 
 

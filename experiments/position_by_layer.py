@@ -20,8 +20,7 @@ def run(study: wm.Study) -> Finding:
         "untrained model": (study.untrained, decode.by_means(study.untrained)),
     }
     accuracy = {
-        name: decode.accuracy(whose, study.report_rides, reader)[0]
-        for name, (whose, reader) in readers.items()
+        name: decode.accuracy(whose, study.report_rides, reader)[0] for name, (whose, reader) in readers.items()
     }
     reading = means_table(
         {(name, layer): each[:, layer - 1] for name, each in accuracy.items() for layer in study.layers},
@@ -42,25 +41,10 @@ def run(study: wm.Study) -> Finding:
     (read,), (steered,) = decode.decode(study), teleport.causal(study)
     criteria = pd.DataFrame(
         [
-            (
-                "teleport succeeds on any scene",
-                steered.layer,
-                steered.details["any_scene"],
-                steered.estimate.n,
-            ),
+            ("teleport succeeds on any scene", steered.layer, steered.details["any_scene"], steered.estimate.n),
             ("teleport succeeds on over half", steered.layer, steered.estimate.value, steered.estimate.n),
-            (
-                "teleport succeeds on every scene",
-                steered.layer,
-                steered.details["every_scene"],
-                steered.estimate.n,
-            ),
-            (
-                f"decode accuracy ≥ {study.protocol.decode_accuracy}",
-                read.layer,
-                read.estimate.value,
-                read.estimate.n,
-            ),
+            ("teleport succeeds on every scene", steered.layer, steered.details["every_scene"], steered.estimate.n),
+            (f"decode accuracy ≥ {study.protocol.decode_accuracy}", read.layer, read.estimate.value, read.estimate.n),
             ("decode accuracy = 1", read.layer, read.details["perfect"], read.estimate.n),
         ],
         columns=["criterion", "layer", "share", "n"],
@@ -73,9 +57,7 @@ def run(study: wm.Study) -> Finding:
     right.set(title="(b) Steering", ylabel="share of scenes with the target's move", ylim=(0, 1.02))
     for ax, chosen in ((left, read), (right, steered)):
         ax.axvline(chosen.layer, color="#dddddd", zorder=0)
-    table = pd.concat(
-        [reading.assign(measure="decode accuracy"), steering.assign(measure="teleport success")]
-    )
+    table = pd.concat([reading.assign(measure="decode accuracy"), steering.assign(measure="teleport success")])
     return Finding(table, figure, {"criteria": criteria})
 
 

@@ -24,9 +24,7 @@ def run(study: wm.Study) -> Finding:
     look = {"array": ranks["rank"].clip(upper=101), "norm": BoundaryNorm(edges, 256), "cmap": "viridis"}
     for ax, width in ((whole, 1.2), (close, 3.0)):
         figures.draw_map(ax, world)
-        lines = figures.draw_streets(
-            ax, world, ranks.source, ranks.target, reach=0.48, linewidth=width, **look
-        )
+        lines = figures.draw_streets(ax, world, ranks.source, ranks.target, reach=0.48, linewidth=width, **look)
     bar = figure.colorbar(lines, ax=close, label="rank of the true next intersection", shrink=0.6)
     bar.set_ticks((np.array(edges[:-1]) + edges[1:]) / 2, labels=list(BANDS))
     bar.minorticks_off()
@@ -44,11 +42,7 @@ def run(study: wm.Study) -> Finding:
     )
     figures.curves(curve, tops, "top", controls=["random source"])
     curve.set(
-        title="(c) Streets recovered",
-        xlabel="rank, at most",
-        ylabel="share of streets",
-        ylim=(0, 1.02),
-        box_aspect=1,
+        title="(c) Streets recovered", xlabel="rank, at most", ylabel="share of streets", ylim=(0, 1.02), box_aspect=1
     )
     return Finding(named(ranks, world), figure, {"summary": tops})
 

@@ -1,7 +1,7 @@
 """Superposition and affordance packing (Fig. 1b, c)
 
-The intersection features at the decoding layer, beside as many random directions. In (c) they are projected on
-the plane that best separates the means of the largest legal-move groups.
+The intersection features at the decoding layer, beside as many random directions. In (c) they are taken net of
+the last move, and projected on the plane that best separates the means of the largest legal-move groups.
 """
 
 import numpy as np
@@ -17,17 +17,10 @@ from wmjax.report import Finding, figures
 def run(study: wm.Study) -> Finding:
     layer = decode_layer(study)
     features = geometry.seen_features(study, layer)
-    kinds = {
-        "intersection features": features,
-        "random directions": geometry.random_features(study, features),
-    }
+    kinds = {"intersection features": features, "random directions": geometry.random_features(study, features)}
     spectrum = pd.concat(
         pd.DataFrame(
-            {
-                "condition": name,
-                "dimensions": np.arange(len(variance)) + 1,
-                "value": variance.cumsum() / variance.sum(),
-            }
+            {"condition": name, "dimensions": np.arange(len(variance)) + 1, "value": variance.cumsum() / variance.sum()}
         )
         for name, variance in zip(kinds, map(geometry.variances, kinds.values()), strict=True)
     )
@@ -37,19 +30,13 @@ def run(study: wm.Study) -> Finding:
     spread.set(title=f"(a) {len(features):,} features at layer {layer}", ylabel="share of variance")
 
     for (name, vectors), colour in zip(kinds.items(), (figures.BLUE, figures.GREY), strict=True):
-        angles.hist(
-            geometry.nearest_angles(vectors), bins=np.arange(0, 92, 2), color=colour, alpha=0.75, label=name
-        )
-    angles.set(
-        title="(b) Nearest neighbours",
-        xlabel="angle to the nearest feature (degrees)",
-        ylabel="intersections",
-    )
+        angles.hist(geometry.nearest_angles(vectors), bins=np.arange(0, 92, 2), color=colour, alpha=0.75, label=name)
+    angles.set(title="(b) Nearest neighbours", xlabel="angle to the nearest feature (degrees)", ylabel="intersections")
     figures.legend(angles)
 
     members, sets, group = geometry.affordance_groups(study)
     packed, largest = (
-        features[members],
+        geometry.packed_features(study, layer),
         np.argsort(-np.bincount(group), kind="stable")[: len(figures.COLOURS)],
     )
     names = np.array([" ".join(np.array(wm.MOVES)[legal]) or "none" for legal in sets])
@@ -58,9 +45,7 @@ def run(study: wm.Study) -> Finding:
     for each, marker in zip(largest, "os^DvP", strict=False):
         packing.plot(*points[group == each].T, marker, label=names[each], alpha=0.8)
     packing.set(
-        title="(c) Packing by legal moves",
-        xlabel="first axis (residual units)",
-        ylabel="second axis (residual units)",
+        title="(c) Packing by legal moves", xlabel="first axis (residual units)", ylabel="second axis (residual units)"
     )
     figures.legend(packing, ncols=3)
 

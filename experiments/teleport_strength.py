@@ -18,16 +18,9 @@ STRENGTHS = [0.0, 0.5, 1.0, 1.5, 2.0]
 def run(study: wm.Study) -> Finding:
     scenes, places = teleport.scenes(study), study.features.places
     parts = []
-    for condition, batch in {
-        "teleport": scenes,
-        "random target": teleport.misdirected(study, scenes),
-    }.items():
-        grid = teleport.teleport_grid(
-            study.taxi, places, batch, layer=study.layers, alpha=STRENGTHS, beta=STRENGTHS
-        )
-        parts.append(
-            grid.summary("success").assign(condition=condition, dose=np.median(grid["dose"], axis=-1).ravel())
-        )
+    for name, batch in {"teleport": scenes, "random target": teleport.misdirected(study, scenes)}.items():
+        grid = teleport.teleport_grid(study.taxi, places, batch, layer=study.layers, alpha=STRENGTHS, beta=STRENGTHS)
+        parts.append(grid.summary("success").assign(condition=name, dose=np.median(grid["dose"], axis=-1).ravel()))
     table = pd.concat(parts)
 
     shown = np.unique(np.linspace(1, study.taxi.n_layers, 6).round())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
+from numpy.typing import ArrayLike
 from scipy import stats
 
 _RESAMPLES = 1000
@@ -35,9 +36,7 @@ def bootstrap(statistic: Callable[..., Any], *columns: Shaped[np.ndarray, "n"]) 
         return Estimate(value, np.nan, np.nan, n)
     batch = max(1, _MAX_RESAMPLED_AT_ONCE // n)
     options: dict[str, Any] = {"n_resamples": _RESAMPLES, "batch": batch, "method": "percentile", "rng": 0}
-    low, high = stats.bootstrap(
-        columns, statistic, paired=True, vectorized=True, **options
-    ).confidence_interval
+    low, high = stats.bootstrap(columns, statistic, paired=True, vectorized=True, **options).confidence_interval
     return Estimate(value, float(low), float(high), n)
 
 
@@ -51,7 +50,7 @@ def median_interval(items: Shaped[np.ndarray, "n repeats"]) -> Estimate:
     return bootstrap(lambda rows, axis: np.median(items[rows], axis=(-2, -1)), np.arange(len(items)))
 
 
-def means_table(samples: Mapping[tuple[Any, ...], Shaped[np.ndarray, "_"]], *keys: str) -> pd.DataFrame:
+def means_table(samples: Mapping[Any, ArrayLike], *keys: str) -> pd.DataFrame:
     """A tidy table with one row a sample: its keys, then its mean, interval and n."""
     rows = [(*key, *mean_interval(np.asarray(items))) for key, items in samples.items()]
     return pd.DataFrame(rows, columns=[*keys, *Estimate._fields])

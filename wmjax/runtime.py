@@ -41,7 +41,7 @@ def compiler_options() -> dict[str, Any]:
 
 def cache_compilations() -> None:
     """Keep compiled programs between runs, in the user's cache folder, unless JAX was given another."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wmjax" / "compiled"
         with contextlib.suppress(OSError):  # a read-only home only costs time
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -43,16 +43,11 @@ def compare(
     speed, memory = [], []
     for name in shapes:
         shape = SHAPES[name]
-        counts = {
-            "rides": shape.rides * MOVES_PER_RIDE,
-            "teleports": shape.scenes * shape.layers * len(STRENGTHS) ** 2,
-        }
+        counts = {"rides": shape.rides * MOVES_PER_RIDE, "teleports": shape.scenes * shape.layers * len(STRENGTHS) ** 2}
         with tempfile.TemporaryDirectory() as scratch:
             _alone("peer", "save_random_model", shape, Path(scratch))
             for workload, count in counts.items():
-                ours, peer = (
-                    _alone(side, workload, Path(scratch), shape, repeats) for side in ("ours", "peer")
-                )
+                ours, peer = (_alone(side, workload, Path(scratch), shape, repeats) for side in ("ours", "peer"))
                 if (agreement := (ours.answer == peer.answer).mean()) < _LEAST_AGREEMENT:
                     raise RuntimeError(f"{workload} at {name}: only {agreement:.1%} of the answers agree")
                 speed.append(

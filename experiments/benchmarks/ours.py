@@ -29,9 +29,7 @@ def rides(folder: Path, shape: Shape, repeats: int) -> Timing:
             raise RuntimeError("a ride ended early, so the two sides did unequal work")
 
     first, seconds = workloads.seconds_for(work), workloads.median_seconds(work, repeats)
-    greedy = wm.drive(
-        taxi, prompts[: workloads.GREEDY_RIDES], policy=wm.Sample(0.0), max_moves=MOVES_PER_RIDE
-    )
+    greedy = wm.drive(taxi, prompts[: workloads.GREEDY_RIDES], policy=wm.Sample(0.0), max_moves=MOVES_PER_RIDE)
     return Timing("drive", first, seconds, np.asarray(greedy.rides.tokens[:, : 2 + MOVES_PER_RIDE]))
 
 
@@ -65,10 +63,7 @@ def teleports(folder: Path, shape: Shape, repeats: int) -> Timing:
         )
 
     return Timing(
-        "sweep",
-        workloads.seconds_for(work),
-        workloads.median_seconds(work, repeats),
-        work()["action"].ravel(),
+        "sweep", workloads.seconds_for(work), workloads.median_seconds(work, repeats), work()["action"].ravel()
     )
 
 

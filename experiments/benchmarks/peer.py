@@ -11,15 +11,7 @@ import torch
 import transformers
 
 from experiments.benchmarks import workloads
-from experiments.benchmarks.workloads import (
-    MOVES_PER_RIDE,
-    N_ACTIONS,
-    N_MOVES,
-    N_NODES,
-    STRENGTHS,
-    Shape,
-    Timing,
-)
+from experiments.benchmarks.workloads import MOVES_PER_RIDE, N_ACTIONS, N_MOVES, N_NODES, STRENGTHS, Shape, Timing
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 transformers.logging.set_verbosity_error()
@@ -70,14 +62,11 @@ def rides(folder: Path, shape: Shape, repeats: int) -> Timing:
         return torch.cat(parts).cpu().numpy()
 
     def seconds_per_ride(setting: tuple[str | None, int]) -> float:
-        return (
-            workloads.seconds_for(functools.partial(generate, prompts[: setting[1]], *setting)) / setting[1]
-        )
+        return workloads.seconds_for(functools.partial(generate, prompts[: setting[1]], *setting)) / setting[1]
 
     greedy = generate(prompts[: workloads.GREEDY_RIDES], None, shape.rides, sample=False)
     cache, batch = min(
-        itertools.product((None, "static"), (shape.rides // 4, shape.rides // 2, shape.rides)),
-        key=seconds_per_ride,
+        itertools.product((None, "static"), (shape.rides // 4, shape.rides // 2, shape.rides)), key=seconds_per_ride
     )
     seconds = workloads.median_seconds(lambda: generate(prompts, cache, batch), repeats)
     return Timing(f"{cache or 'default'} cache, batch {batch}", np.nan, seconds, greedy)
@@ -86,34 +75,25 @@ def rides(folder: Path, shape: Shape, repeats: int) -> Timing:
 @torch.inference_mode()
 def teleports(folder: Path, shape: Shape, repeats: int) -> Timing:
     model = _load(folder)
-    tokens, source, target, features = (
-        torch.tensor(each, device=DEVICE) for each in workloads.teleports(shape)
-    )
-    action_rows = model.lm_head.weight[
-        :N_ACTIONS
-    ]  # the rest of the head is not needed, so it is not charged for
+    tokens, source, target, features = (torch.tensor(each, device=DEVICE) for each in workloads.teleports(shape))
+    action_rows = model.lm_head.weight[:N_ACTIONS]  # the rest of the head is not needed, so it is not charged for
 
     def top_actions(layer: int, changes: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
         def hook(module: Any, inputs: Any, output: Any) -> None:
             (output[0] if isinstance(output, tuple) else output)[:, -1] += changes
 
         with model.transformer.h[layer - 1].register_forward_hook(hook):
-            return (
-                model.transformer(prompts, use_cache=False).last_hidden_state[:, -1] @ action_rows.T
-            ).argmax(dim=1)
+            return (model.transformer(prompts, use_cache=False).last_hidden_state[:, -1] @ action_rows.T).argmax(dim=1)
 
     def one_layer(layer: int, batch: int) -> torch.Tensor:
         cells = itertools.product(STRENGTHS, STRENGTHS)
-        changes = torch.cat(
-            [alpha * features[layer, target] - beta * features[layer, source] for alpha, beta in cells]
-        )
+        changes = torch.cat([alpha * features[layer, target] - beta * features[layer, source] for alpha, beta in cells])
         parts = zip(changes.split(batch), tokens.repeat(len(STRENGTHS) ** 2, 1).split(batch), strict=True)
         return torch.cat([top_actions(layer, *part) for part in parts]).cpu()
 
     answers = []
     batch = min((128, 256, 1024, 4096), key=lambda batch: workloads.seconds_for(lambda: one_layer(1, batch)))
     seconds = workloads.median_seconds(
-        lambda: answers.append(torch.cat([one_layer(layer + 1, batch) for layer in range(shape.layers)])),
-        repeats,
+        lambda: answers.append(torch.cat([one_layer(layer + 1, batch) for layer in range(shape.layers)])), repeats
     )
     return Timing(f"forward hooks, batch {batch}", np.nan, seconds, answers[0].numpy())

@@ -24,11 +24,7 @@ class Shape:
     scenes: int
 
 
-SHAPES = {
-    "4x128": Shape(4, 128, 4, 512, 1024),
-    "12x384": Shape(12, 384, 6, 256, 256),
-    "tiny": Shape(2, 16, 2, 8, 8),
-}
+SHAPES = {"4x128": Shape(4, 128, 4, 512, 1024), "12x384": Shape(12, 384, 6, 256, 256), "tiny": Shape(2, 16, 2, 8, 8)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,12 +44,7 @@ def teleports(shape: Shape) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
     rng = np.random.default_rng(1)
     tokens = np.column_stack([pairs(shape.scenes), rng.integers(N_MOVES, size=shape.scenes)])
     features = 0.1 * rng.standard_normal((shape.layers + 1, N_NODES, shape.width), np.float32)
-    return (
-        tokens,
-        rng.integers(N_NODES, size=shape.scenes),
-        rng.integers(N_NODES, size=shape.scenes),
-        features,
-    )
+    return (tokens, rng.integers(N_NODES, size=shape.scenes), rng.integers(N_NODES, size=shape.scenes), features)
 
 
 def seconds_for(work: Callable[[], Any]) -> float:

@@ -23,11 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     description = "World modeling in transformers: train a taxi, drive it, and measure its inner map."
     run_guarded(
         lambda: tyro.extras.subcommand_cli_from_dict(
-            subcommands,
-            prog="wmjax",
-            description=description,
-            args=arguments,
-            config=(tyro.conf.FlagCreatePairsOff,),
+            subcommands, prog="wmjax", description=description, args=arguments, config=(tyro.conf.FlagCreatePairsOff,)
         )
     )
 

@@ -49,9 +49,7 @@ def indicators(
         for taxi in taxis
     ]
     record = wm.report.provenance(studies, only=list(only))
-    wm.report.is_finished(
-        out, "indicators", record, overwrite
-    )  # refuses another run's folder before the work
+    wm.report.is_finished(out, "indicators", record, overwrite)  # refuses another run's folder before the work
     table = wm.indicators(*studies, only=only)
     wm.report.write_indicators(table, record, out)
     print(wm.report.as_json(table)) if json else wm.report.print_indicators(table)
@@ -87,11 +85,7 @@ def world(
         whole = wm.load_world(source)
     kept = whole if near is None or size is None else wm.district(whole, near, size)
     wm.save_world(kept, out)
-    counts = {
-        "intersections": kept.n_nodes,
-        "streets": kept.n_streets,
-        "dropped": whole.n_streets - kept.n_streets,
-    }
+    counts = {"intersections": kept.n_nodes, "streets": kept.n_streets, "dropped": whole.n_streets - kept.n_streets}
     _print(counts | {"dropped_intersections": whole.n_nodes - kept.n_nodes}, json)
 
 
@@ -157,11 +151,7 @@ def drive(
         raise InputError(f"{out}: is the pairs file too, and would be overwritten")
     wm.runtime.cache_compilations()
     taxi = wm.load(model, world=world)
-    prompts = (
-        taxi.stress_pairs(rides, seed=seed)
-        if pairs is None
-        else wm.read_pairs(pairs, taxi.world, taxi.has_word)
-    )
+    prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
     driven = wm.drive(taxi, prompts, policy=wm.Sample(temperature), max_moves=max_moves, seed=seed)
     wm.write_rides(out, driven.rides, taxi.world)
     _print(wm.count_outcomes(driven.outcome), json)
@@ -187,9 +177,7 @@ def train(
     """
     wm.runtime.one_device_per_core()
     wm.runtime.cache_compilations()
-    taxi = wm.train(
-        wm.load_world(world), out, None if recipe == Recipe() else recipe, minutes=minutes, steps=steps
-    )
+    taxi = wm.train(wm.load_world(world), out, None if recipe == Recipe() else recipe, minutes=minutes, steps=steps)
     _print({key: taxi.card.history.get(key) for key in ("steps", "seconds", "held_out_kl")}, json)
 
 
@@ -218,6 +206,4 @@ def _print(facts: Mapping[str, Any], json: bool) -> None:
         return
     for name, value in facts.items():
         shown = f"{value:,.4g}" if isinstance(value, float) and value < 100 else f"{value or 0:,.0f}"
-        print(
-            f"{name.replace('_', ' '):<{max(map(len, facts))}}  {'not measured' if value is None else shown}"
-        )
+        print(f"{name.replace('_', ' '):<{max(map(len, facts))}}  {'not measured' if value is None else shown}")

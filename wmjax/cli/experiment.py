@@ -32,12 +32,8 @@ def main(what: Experiment | Sequence[Experiment], arguments: Sequence[str] | Non
     """Run one experiment, or several with the indicator table and an index."""
 
     def run() -> None:
-        about = (
-            description_of(what) if callable(what) else "Run every experiment into one folder, with an index."
-        )
-        asked = tyro.cli(
-            _Arguments, args=arguments, description=about, config=(tyro.conf.FlagCreatePairsOff,)
-        )
+        about = description_of(what) if callable(what) else "Run every experiment into one folder, with an index."
+        asked = tyro.cli(_Arguments, args=arguments, description=about, config=(tyro.conf.FlagCreatePairsOff,))
         runtime.cache_compilations()
         study = Study(load(asked.model, world=asked.world), asked.protocol)
         if callable(what):

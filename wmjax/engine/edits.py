@@ -35,7 +35,7 @@ class Edit(Hook):
         """Only at the token positions marked True; `per_ride` takes one flag, or one mask, for each ride."""
         if not isinstance(mask, PerRide | jax.Array):
             mask = np.asarray(mask)
-        if (dtype := jax.tree.leaves(mask)[0].dtype) != bool:
+        if (dtype := jax.tree.leaves(mask)[0].dtype) != np.dtype(bool):
             raise InputError(f"a mask must hold booleans, not {dtype}")
         return self.replace(mask=mask)
 
@@ -53,16 +53,10 @@ def _edit_tokens(edit: Edit, layer: int, h: Residual, state: State) -> Residual:
     def one_token(edit: Edit, h: Vector, state: State) -> Vector:
         new = edit.function(h, At(jnp.asarray(layer), state), **edit.settings)
         if jnp.shape(new) != h.shape:
-            raise InputError(
-                f"the edit {edit.function.__name__} returned shape {jnp.shape(new)}, not {h.shape}"
-            )
+            raise InputError(f"the edit {edit.function.__name__} returned shape {jnp.shape(new)}, not {h.shape}")
         chosen = jnp.array(True) if edit.depths is None else jnp.any(edit.depths == state.depth)
         if edit.mask is not None:
-            chosen &= (
-                edit.mask.at[state.position].get(mode="fill", fill_value=False)
-                if edit.mask.ndim
-                else edit.mask
-            )
+            chosen &= edit.mask.at[state.position].get(mode="fill", fill_value=False) if edit.mask.ndim else edit.mask
         return jnp.where(chosen, new, h).astype(h.dtype)
 
     return over_tokens(one_token, edit, h, state)
@@ -107,12 +101,7 @@ def clamp(
 
 @edit
 def project_out(
-    h: Vector,
-    at: At,
-    *,
-    directions: Float[Array, "*rank width"],
-    centre: Vector | float = 0.0,
-    strength: float = 1.0,
+    h: Vector, at: At, *, directions: Float[Array, "*rank width"], centre: Vector | float = 0.0, strength: float = 1.0
 ) -> Vector:
     """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
     directions = jnp.atleast_2d(directions)

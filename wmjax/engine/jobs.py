@@ -39,14 +39,10 @@ def drive(
     taxi.require_readable(prompts)
     require_drivable(taxi, len(prompts), edits, readouts, policy, max_moves, seed)
     for row in np.flatnonzero(np.asarray(prompts.n_moves) > max_moves)[:1]:
-        raise InputError(
-            f"ride {row + 1}: its prompt has {prompts.n_moves[row]} moves, over the cap of {max_moves}"
-        )
+        raise InputError(f"ride {row + 1}: its prompt has {prompts.n_moves[row]} moves, over the cap of {max_moves}")
 
     def run(taxi: Taxi, rides: Rides, edits: Any, readouts: Any) -> Driven:
-        return rollout(
-            taxi, rides, edits=edits, readouts=readouts, policy=policy, max_moves=max_moves, seed=seed
-        )
+        return rollout(taxi, rides, edits=edits, readouts=readouts, policy=policy, max_moves=max_moves, seed=seed)
 
     # Every prompt gets the same width, so that their lengths do not cause a compilation.
     prompts = prompts.resized(max_moves + 3)
@@ -54,12 +50,7 @@ def drive(
 
 
 def replay(
-    taxi: Taxi,
-    rides: Rides,
-    readouts: Sequence[Readout],
-    *,
-    edits: Sequence[Edit] = (),
-    batch_size: int | None = None,
+    taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = (), batch_size: int | None = None
 ) -> list[Any]:
     """`read` for any number of rides: one NumPy value for each readout."""
 
@@ -70,12 +61,7 @@ def replay(
 
 
 def replay_last(
-    taxi: Taxi,
-    rides: Rides,
-    readouts: Sequence[Readout],
-    *,
-    edits: Sequence[Edit] = (),
-    batch_size: int | None = None,
+    taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = (), batch_size: int | None = None
 ) -> list[Any]:
     """`fork` and `branch` for any number of rides: edits and readouts act on each ride's last state alone."""
 
@@ -83,18 +69,11 @@ def replay_last(
         return branch(taxi, fork(taxi, rides), readouts, edits=edits)
 
     last_state = np.asarray(follow(taxi.world, rides).live).sum(axis=1) - 2
-    return _replay(
-        run, taxi, rides.cut(last_state).resized(rides.tokens.shape[1]), edits, readouts, batch_size
-    )
+    return _replay(run, taxi, rides.cut(last_state).resized(rides.tokens.shape[1]), edits, readouts, batch_size)
 
 
 def _replay(
-    run: Run,
-    taxi: Taxi,
-    rides: Rides,
-    edits: Sequence[Edit],
-    readouts: Sequence[Readout],
-    batch_size: int | None,
+    run: Run, taxi: Taxi, rides: Rides, edits: Sequence[Edit], readouts: Sequence[Readout], batch_size: int | None
 ) -> list[Any]:
     taxi.require_readable(rides)
     require_usable(taxi, len(rides), 2, *edits, *readouts)
@@ -130,13 +109,9 @@ def _in_batches(
     def work(shared: tuple[Taxi, Any], chunk: tuple[np.ndarray, int]) -> Any:
         (taxi, hooks), (rows, n_real) = shared, chunk
         batch = rides[rows]
-        batch = batch.replace(
-            length=np.where(np.arange(len(rows)) < n_real, batch.length, 0)
-        )  # filler is not read
+        batch = batch.replace(length=np.where(np.arange(len(rows)) < n_real, batch.length, 0))  # filler is not read
         result = run(taxi, batch, *batching.for_rows(hooks, rows))
-        recorded = jax.tree.map(
-            lambda x: None if isinstance(x, Totals) else x, result, is_leaf=batching.is_totals
-        )
+        recorded = jax.tree.map(lambda x: None if isinstance(x, Totals) else x, result, is_leaf=batching.is_totals)
         if (size := batching.n_bytes(recorded) / len(rows) * len(rides)) > MAX_RECORDED_BYTES:
             raise InputError(
                 f"the result would take {size / 1024**3:.0f} GiB, over the limit of {MAX_RECORDED_BYTES // 1024**3}; "

@@ -21,9 +21,7 @@ from wmjax.model.interface import Heads
 from wmjax.pytree import Pytree
 from wmjax.rides import Rides, State, follow
 
-full_precision = jax.default_matmul_precision(
-    "highest"
-)  # accelerators would otherwise round float32 products
+full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
 
 
 class Prefix(Pytree):
@@ -50,9 +48,7 @@ def require_usable(taxi: Taxi, n_rides: int, n_tokens: int, *hooks: Hook) -> Non
         )
     for hook in hooks:
         if not isinstance(hook, Hook):
-            raise InputError(
-                f"expected an edit or a readout, found {hook!r}; call it and place it with .at()"
-            )
+            raise InputError(f"expected an edit or a readout, found {hook!r}; call it and place it with .at()")
         hook.require_within(taxi.n_layers)
     require_one_per_ride(hooks, n_rides)
 
@@ -69,9 +65,7 @@ def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
     return _fork(taxi, rides, tuple(edits))
 
 
-def branch(
-    taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()
-) -> list[Any]:
+def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
     """Read the last token again under `edits`, running only the blocks from the first edit to the last readout.
 
     Recorded values have no token axis.
@@ -127,7 +121,5 @@ def _branch(taxi: Taxi, prefix: Prefix, readouts: tuple[Readout, ...], edits: tu
     first = jnp.concatenate([jnp.array([model.n_layers + 1]), *starts]).min()
     layer = jnp.arange(model.n_layers + 1)
     needed = (layer >= first) & (layer <= _deepest(model, readouts))
-    values = read_all(
-        readouts, model, forward(model, state, attention, edits, needed, prefix.residuals), state
-    )
+    values = read_all(readouts, model, forward(model, state, attention, edits, needed, prefix.residuals), state)
     return [each if isinstance(each, Totals) else jax.tree.map(lambda x: x[:, 0], each) for each in values]

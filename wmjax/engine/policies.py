@@ -38,9 +38,7 @@ class Sample(Pytree):
         action_key, word_key = jax.random.split(key)
         words = logits[N_ACTIONS:]
         top = words.max()
-        lump = top + self.temperature * jnp.log(
-            jnp.exp((words - top) / jnp.maximum(self.temperature, 1e-30)).sum()
-        )
+        lump = top + self.temperature * jnp.log(jnp.exp((words - top) / jnp.maximum(self.temperature, 1e-30)).sum())
         choice = draw(action_key, jnp.append(logits[:N_ACTIONS], lump))
         in_lump = (choice == N_ACTIONS) & state.live & (state.depth >= 0)
         word = jax.lax.cond(anywhere(in_lump), lambda: draw(word_key, words), lambda: jnp.zeros_like(choice))
@@ -72,9 +70,7 @@ class Detour(Pytree):
 
     def __post_init__(self) -> None:
         if self.onto not in ("least_likely", "second_likeliest", "random"):
-            raise InputError(
-                f"onto must be 'least_likely', 'second_likeliest' or 'random', not {self.onto!r}"
-            )
+            raise InputError(f"onto must be 'least_likely', 'second_likeliest' or 'random', not {self.onto!r}")
 
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
@@ -82,15 +78,11 @@ class Detour(Pytree):
         force_key, move_key = jax.random.split(key)
         own = Sample(0.0)(logits, state, world, key)
         ahead = jnp.asarray(world.next_node)[state.node]
-        allowed = (ahead != NO_STREET) & (
-            state.depth + 1 + self.distances(ahead, state.goal) <= self.deadline
-        )
+        allowed = (ahead != NO_STREET) & (state.depth + 1 + self.distances(ahead, state.goal) <= self.deadline)
         if self.onto == "least_likely":
             preference = -logits[:END]
         else:
             allowed &= jnp.arange(END) != own
             preference = jax.random.uniform(move_key, (END,)) if self.onto == "random" else logits[:END]
-        forced = (
-            jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
-        )
+        forced = jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
         return jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)

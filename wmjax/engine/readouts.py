@@ -86,9 +86,9 @@ class Readout(Hook):
 
     def _total(self, values: Any, state: State) -> Totals:
         assert self.label is not None
-        label = jnp.where(
-            state.live, jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state), jnp.int32), -1
-        ).reshape(-1)
+        label = jnp.where(state.live, jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state), jnp.int32), -1).reshape(
+            -1
+        )
 
         def total(x: Array) -> Array:
             flat = x.reshape(-1, *x.shape[2:]).astype(jnp.promote_types(x.dtype, jnp.int32))

@@ -55,7 +55,7 @@ def rollout(
     readouts: Sequence[Readout] = (),
     policy: Policy | None = None,
     max_moves: int | None = None,
-    seed: int = 0,
+    seed: int | Int[Array, ""] = 0,
 ) -> Driven:
     """Drive one batch to its end. Pure, for use inside `jit`, `vmap` and `wmjax.sweep`.
 
@@ -75,7 +75,7 @@ def require_drivable(
     readouts: Sequence[Readout],
     policy: Policy | None,
     max_moves: int,
-    seed: int,
+    seed: int | Array,
 ) -> None:
     if not 0 <= max_moves <= taxi.model.context - 2:
         raise InputError(
@@ -131,8 +131,8 @@ def _rollout(
         given = slot < rides.length  # a longer prompt is fed along with the others' own moves
         token = jnp.where(given, rides.tokens[rows, slot], jax.vmap(choose)(logits, state))
         present = state.live & (given | (state.depth < max_moves) | (token >= END))
-        tokens = rides.tokens.at[rows, jnp.where(present, slot, rides.tokens.shape[1])].set(
-            token, mode="drop"
+        tokens = (
+            jnp.asarray(rides.tokens).at[rows, jnp.where(present, slot, rides.tokens.shape[1])].set(token, mode="drop")
         )
         rides = rides.replace(tokens=tokens, length=rides.length + (present & ~given))
         readings = [_keep(*pair, state) for pair in zip(loop.readings, values, strict=True)]
@@ -148,9 +148,7 @@ def _rollout(
 def _first_loop(model: Model, prompts: Rides | Prefix, max_moves: int) -> _Loop:
     rides = prompts.rides if isinstance(prompts, Prefix) else prompts
     if rides.tokens.shape[1] > max_moves + 3:
-        raise InputError(
-            f"the prompts hold {rides.tokens.shape[1] - 2} moves, more than max_moves={max_moves}"
-        )
+        raise InputError(f"the prompts hold {rides.tokens.shape[1] - 2} moves, more than max_moves={max_moves}")
     cursor = prompts.cursor if isinstance(prompts, Prefix) else 0
     shape = whole_pages(cursor + max_moves + 2), len(rides), model.n_heads, model.width // model.n_heads
     cache = [(jnp.zeros(shape), jnp.zeros(shape)) for _ in range(model.n_layers)]

@@ -85,9 +85,7 @@ def sweep(
     shape = [len(grid_axes[name]) for name in order]
     n_cells = math.prod(shape)
 
-    bytes_per_row, result_bytes = _dry_run(
-        trial, prepare, taxi, take(items, np.zeros(2, int)), shared, grid_axes
-    )
+    bytes_per_row, result_bytes = _dry_run(trial, prepare, taxi, take(items, np.zeros(2, int)), shared, grid_axes)
     if (size := result_bytes * n_cells * n_items) > MAX_RESULT_BYTES:
         raise InputError(f"the sweep's results would take {size / 1024**3:,.0f} GiB; the limit is 8 GiB")
     rows = rows or batching.rows_that_fit(bytes_per_row, batching.n_bytes((taxi, shared)), _CPU_ROWS)
@@ -121,9 +119,7 @@ def _prepare(prepare: Callable[[Taxi, Any], Any] | None, taxi: Taxi, items: Any)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _run_cells(
-    trial: Callable[..., Any], taxi: Taxi, shared: dict[str, Any], batch: Any, cells: dict[str, Any]
-) -> Any:
+def _run_cells(trial: Callable[..., Any], taxi: Taxi, shared: dict[str, Any], batch: Any, cells: dict[str, Any]) -> Any:
     with jax.default_matmul_precision("highest"):
         return jax.vmap(lambda cell: dict(trial(taxi, batch, **shared, **cell)))(cells)
 
@@ -181,9 +177,7 @@ def _dry_run(
     if not isinstance(result, Mapping) or any(getattr(x, "shape", ())[:1] != (2,) for x in result.values()):
         raise InputError("a sweep's trial must return a dict of arrays with one row for each item")
     activations = 4 * (2 * taxi.model.vocabulary + (2 * taxi.n_layers + 12) * taxi.model.width)
-    return activations + batching.n_bytes(batch) // 2 + _largest_step(jaxpr.jaxpr), batching.n_bytes(
-        result
-    ) // 2
+    return activations + batching.n_bytes(batch) // 2 + _largest_step(jaxpr.jaxpr), batching.n_bytes(result) // 2
 
 
 def _largest_step(jaxpr: Any) -> int:

@@ -17,9 +17,7 @@ BIN_BEARINGS = np.arange(BINS) * 2 * np.pi / BINS
 
 def bearing_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[Array, "*shape"]:
     """States at their goal have no bearing, and are left out with state 0."""
-    nearest = jnp.round(bearing(metres[state.goal] - metres[state.node]) * BINS / (2 * np.pi)).astype(
-        jnp.int32
-    )
+    nearest = jnp.round(bearing(metres[state.goal] - metres[state.node]) * BINS / (2 * np.pi)).astype(jnp.int32)
     return jnp.where((state.depth >= 1) & (state.node != state.goal), nearest % BINS, -1)
 
 
@@ -28,7 +26,7 @@ class Compass(Pytree):
 
     axes: Float[np.ndarray, "layers 2 width"]
     duals: Float[np.ndarray, "layers 2 width"]  # duals @ (h − centre) gives the coordinates
-    centre: Float[np.ndarray, "layers width"]
+    centre: Float[Array | np.ndarray, "layers width"]
 
     @classmethod
     def of(

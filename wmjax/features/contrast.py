@@ -24,9 +24,7 @@ class Contrast(Pytree):
 
     def random(self, seed: int = 0) -> "Contrast":
         """The control: a random direction of the same length."""
-        direction = unit(
-            generator_for(seed, "random direction").normal(size=self.vector.shape).astype(np.float32)
-        )
+        direction = unit(generator_for(seed, "random direction").normal(size=self.vector.shape).astype(np.float32))
         return self.replace(vector=direction * np.linalg.norm(self.vector, axis=1, keepdims=True))
 
     def score(self) -> Readout:

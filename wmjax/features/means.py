@@ -56,9 +56,7 @@ class ClassMeans(Pytree):
 
     def spectrum(self, layer: int) -> tuple[Float[np.ndarray, "rank"], Float[np.ndarray, "rank width"]]:
         """The features' principal directions at one layer, and the variance along each."""
-        _, singular, directions = np.linalg.svd(
-            np.asarray(self.offsets[layer])[self.seen], full_matrices=False
-        )
+        _, singular, directions = np.linalg.svd(np.asarray(self.offsets[layer])[self.seen], full_matrices=False)
         return singular**2, directions
 
     def subspace(self, layer: int, share: float = 0.9) -> Float[np.ndarray, "rank width"]:
@@ -78,7 +76,7 @@ class ClassMeans(Pytree):
         """Whether the top score is the true class's."""
         return _decodes(means=self, label=as_data(label))
 
-    def teleport(self, source: Class, target: Class, alpha: float = 1.5, beta: float = 1.5) -> Edit:
+    def teleport(self, source: Class, target: Class, alpha: float | Array = 1.5, beta: float | Array = 1.5) -> Edit:
         """h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
         return _teleport(offsets=self.offsets, source=source, target=target, alpha=alpha, beta=beta)
 
@@ -95,14 +93,7 @@ def _decodes(h: Float[Array, "width"], at: At, *, means: ClassMeans, label: Labe
 
 @edit
 def _teleport(
-    h: Float[Array, "width"],
-    at: At,
-    *,
-    offsets: Array,
-    source: Array,
-    target: Array,
-    alpha: Array,
-    beta: Array,
+    h: Float[Array, "width"], at: At, *, offsets: Array, source: Array, target: Array, alpha: Array, beta: Array
 ) -> Float[Array, "width"]:
     return h + alpha * offsets[at.layer, target] - beta * offsets[at.layer, source]
 
@@ -111,9 +102,7 @@ def every_layer(taxi: Taxi) -> range:
     return range(taxi.n_layers + 1)
 
 
-def diff_means(
-    taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None
-) -> ClassMeans:
+def diff_means(taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None) -> ClassMeans:
     """Fit at every layer in one streamed pass. By default the classes are the intersections."""
     classes = taxi.world.n_nodes if classes is None else classes
     (totals,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(label, classes)])

@@ -80,24 +80,18 @@ def softmax_probe(
 
     def fit(layer: int) -> Linear:
         (states,) = replay(taxi, rides, [activations().at(layer)])
-        return _fit_softmax(
-            states[labels >= 0, 0], labels[labels >= 0], seed, classes, steps=max(600, classes)
-        )
+        return _fit_softmax(states[labels >= 0, 0], labels[labels >= 0], seed, classes, steps=max(600, classes))
 
     return SoftmaxProbe(np.array(layers), jax.tree.map(lambda *parts: np.stack(parts), *map(fit, layers)))
 
 
 @functools.partial(jax.jit, static_argnames=("classes", "steps"))
-def _fit_softmax(
-    x: Float[Array, "n width"], y: Int[Array, "n"], seed: int, classes: int, steps: int
-) -> Linear:
+def _fit_softmax(x: Float[Array, "n width"], y: Int[Array, "n"], seed: int, classes: int, steps: int) -> Linear:
     mean, scale = x.mean(axis=0), x.var(axis=0).mean() ** 0.5 + 1e-12
     adam = optax.adam(optax.linear_schedule(0.5 / x.shape[1] ** 0.5, 0.0, steps))
 
     def loss(probe: Linear, rows: Array) -> Array:
-        return optax.softmax_cross_entropy_with_integer_labels(
-            probe((x[rows] - mean) / scale), y[rows]
-        ).mean()
+        return optax.softmax_cross_entropy_with_integer_labels(probe((x[rows] - mean) / scale), y[rows]).mean()
 
     def step(index: Array, carry: tuple[Linear, optax.OptState]) -> tuple[Linear, optax.OptState]:
         rows = jax.random.randint(key_for(seed, "probe", index), (_BATCH,), 0, len(x))

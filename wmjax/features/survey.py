@@ -21,6 +21,15 @@ class Survey:
     prompt: ClassMeans  # the origin token and the goal token
     compass: Compass
     covariance: Float[np.ndarray, "layers width width"]
+    arrivals: Int[np.ndarray, "nodes 8"]  # visits to each intersection, by the move that made them
+
+    def places_net_of_move(self, layer: int) -> Float[np.ndarray, "nodes width"]:
+        """The aₙ of the least-squares fit h ≈ aₙ + bₘ, where m is the move just made, centred."""
+        places, shares = (np.asarray(self.places.offsets[layer]), self.arrivals / self.places.count.clip(1)[:, None])
+        within = np.diag(self.moves.count) - self.arrivals.T @ shares
+        excess = self.moves.count[:, None] * self.moves.offsets[layer] - self.arrivals.T @ places
+        net = places - shares @ np.linalg.lstsq(within, excess, rcond=1e-6)[0]
+        return (net - np.average(net, axis=0, weights=self.places.count)).astype(np.float32)
 
 
 def _move(state: State) -> Int[Array, "*shape"]:
@@ -40,6 +49,10 @@ def _intersection_and_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[
     return jnp.where(which >= 0, state.node * BINS + which, -1)
 
 
+def _intersection_and_move(state: State) -> Int[Array, "*shape"]:
+    return jnp.where(state.depth >= 1, state.node * END + state.token, -1)
+
+
 @readout
 def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
     return ()
@@ -47,7 +60,7 @@ def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
 
 def survey(taxi: Taxi, rides: Rides) -> Survey:
     n_nodes, metres, states = taxi.world.n_nodes, taxi.world.metres, activations().at(every_layer(taxi))
-    by_node, by_move, by_prompt_token, by_bin, visits, products = replay(
+    by_node, by_move, by_prompt_token, by_bin, visits, arrivals, products = replay(
         taxi,
         rides,
         [
@@ -56,10 +69,18 @@ def survey(taxi: Taxi, rides: Rides) -> Survey:
             states.total_by(_prompt_token, 2),
             states.total_by(Partial(bearing_bin, metres), BINS),
             _nothing().at(0).total_by(Partial(_intersection_and_bin, metres), n_nodes * BINS),
+            _nothing().at(0).total_by(_intersection_and_move, n_nodes * END),
             states.total_by(_after_a_move, 1, outer=True),
         ],
     )
     places = ClassMeans.of(by_node)
     covariance = products.mean[0] - np.einsum("li,lj->lij", places.centre, places.centre, dtype=float)
     compass = Compass.of(by_bin, visits.count.reshape(n_nodes, BINS), places, covariance)
-    return Survey(places, ClassMeans.of(by_move), ClassMeans.of(by_prompt_token), compass, covariance)
+    return Survey(
+        places,
+        ClassMeans.of(by_move),
+        ClassMeans.of(by_prompt_token),
+        compass,
+        covariance,
+        arrivals.count.reshape(n_nodes, END),
+    )

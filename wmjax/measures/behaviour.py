@@ -30,26 +30,15 @@ def next_token(study: Study) -> Iterator[Indicator]:
         return (counted & (moves | ((top == END) & (node == np.asarray(state.goal))))).sum(axis=1)
 
     node = np.asarray(state.node)
-    control = (
-        valid(study.others(node.ravel(), "next token control").reshape(node.shape)).sum() / counted.sum()
-    )
+    control = valid(study.others(node.ravel(), "next token control").reshape(node.shape)).sum() / counted.sum()
     yield Indicator(
-        "next_token",
-        ratio_interval(valid(node), counted.sum(axis=1)),
-        "rides",
-        None,
-        "judged elsewhere",
-        control,
+        "next_token", ratio_interval(valid(node), counted.sum(axis=1)), "rides", None, "judged elsewhere", control
     )
 
 
 def stress_pairs(study: Study) -> Rides:
     given = study.pairs
-    return (
-        study.taxi.stress_pairs(study.protocol.sample(1600), seed=study.protocol.seed)
-        if given is None
-        else given
-    )
+    return study.taxi.stress_pairs(study.protocol.sample(1600), seed=study.protocol.seed) if given is None else given
 
 
 def _shares(driven: Driven) -> dict[str, float]:
@@ -61,18 +50,10 @@ def stress(study: Study) -> Iterator[Indicator]:
     driven = drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
     moved = np.array(driven.rides.tokens)
     moved[:, 0] = FIRST_NODE + study.others(np.asarray(driven.rides.origin), "stress control")
-    control = np.mean(
-        np.asarray(outcomes(study.taxi.world, driven.rides.replace(tokens=moved))) != Outcome.ILLEGAL
-    )
+    control = np.mean(np.asarray(outcomes(study.taxi.world, driven.rides.replace(tokens=moved))) != Outcome.ILLEGAL)
     details = _shares(driven) | {"median_moves": np.median(driven.rides.n_moves)}
     yield Indicator(
-        "stress",
-        mean_interval(np.asarray(driven.on_graph)),
-        "rides",
-        None,
-        "from another origin",
-        control,
-        details,
+        "stress", mean_interval(np.asarray(driven.on_graph)), "rides", None, "from another origin", control, details
     )
 
 
@@ -80,9 +61,7 @@ def detour(study: Study) -> Iterator[Indicator]:
     taxi, protocol = study.taxi, study.protocol
     pairs = study.held_out(protocol.sample(2500)).cut(0)
     policy = Detour(
-        goal_distances(taxi.world, pairs.goal),
-        taxi.scaled(protocol.detour_deadline),
-        protocol.detour_probability,
+        goal_distances(taxi.world, pairs.goal), taxi.scaled(protocol.detour_deadline), protocol.detour_probability
     )
     forced, free = (
         drive(taxi, pairs, policy=each, max_moves=taxi.scaled(protocol.detour_moves), seed=protocol.seed)
@@ -94,6 +73,6 @@ def detour(study: Study) -> Iterator[Indicator]:
         "rides",
         None,
         "no forcing",
-        free.arrived.mean(),
+        float(free.arrived.mean()),
         _shares(forced),
     )

@@ -12,9 +12,7 @@ from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.rides import Rides
 
 
-def accuracy(
-    study: Study, rides: Rides, decodes: Readout
-) -> tuple[Float[np.ndarray, "seen layers"], np.ndarray]:
+def accuracy(study: Study, rides: Rides, decodes: Readout) -> tuple[Float[np.ndarray, "seen layers"], np.ndarray]:
     """For each intersection that the rides visit: how often it is decoded, and its visits."""
     (totals,) = replay(study.taxi, rides, [decodes.total_by(intersection, study.taxi.world.n_nodes)])
     return totals.mean[totals.count > 0], totals.count[totals.count > 0]
@@ -58,7 +56,5 @@ def probe(study: Study) -> Iterator[Indicator]:
     layer, rides = study.layers[-1], study.report_rides[: study.protocol.sample(1000)]
     fitted = softmax_probe(study.taxi, study.fit_rides, [0, layer], seed=study.protocol.seed)
     (correct,) = replay(study.taxi, rides, [fitted.decodes()])
-    at_embedding, at_last = (
-        ratio_interval(each, np.asarray(rides.n_moves)) for each in correct.sum(axis=1).T
-    )
+    at_embedding, at_last = (ratio_interval(each, np.asarray(rides.n_moves)) for each in correct.sum(axis=1).T)
     yield Indicator("probe", at_last, "rides", layer, "the embedding", at_embedding.value)

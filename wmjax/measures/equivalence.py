@@ -26,11 +26,7 @@ Suffixes = tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]  # t
 
 def route_pairs(study: Study, n: int, purpose: str) -> tuple[Rides, Rides, int]:
     """Two different routes of one length to one intersection, with one goal; and how many draws had none."""
-    taxi, rng, most = (
-        study.taxi,
-        study.rng(purpose),
-        max(2, study.taxi.scaled(study.protocol.compression_moves)),
-    )
+    taxi, rng, most = (study.taxi, study.rng(purpose), max(2, study.taxi.scaled(study.protocol.compression_moves)))
     pairs, distance = pairs_within(taxi.world, 4 * n, most - 1, rng, taxi.has_word)
     n_moves = rng.integers(1, most - distance + 1)
     (one, one_sound), (other, other_sound) = (walks_into(taxi.world, pairs, n_moves, rng) for _ in range(2))
@@ -47,16 +43,12 @@ def route_pairs(study: Study, n: int, purpose: str) -> tuple[Rides, Rides, int]:
 
 
 def _continuations(study: Study, prefixes: Rides) -> Suffixes:
-    driven = drive(
-        study.taxi.unfenced(), prefixes, policy=Truncated(study.protocol.epsilon), seed=study.protocol.seed
-    )
+    driven = drive(study.taxi.unfenced(), prefixes, policy=Truncated(study.protocol.epsilon), seed=study.protocol.seed)
     return driven.rides.tail(prefixes.length)
 
 
 @readout
-def _chance_of_next(
-    logits: Float[Array, "vocabulary"], at: At, *, tokens: Int[Array, "tokens"]
-) -> Float[Array, ""]:
+def _chance_of_next(logits: Float[Array, "vocabulary"], at: At, *, tokens: Int[Array, "tokens"]) -> Float[Array, ""]:
     return jax.nn.softmax(logits)[tokens[at.state.position + 1]]
 
 
@@ -67,9 +59,7 @@ def _n_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Int[np.nda
     rides = rides.resized(
         min(rides.tokens.shape[1] + -rides.tokens.shape[1] % 16, study.taxi.model.context)
     )  # few shapes
-    (chance,) = replay(
-        study.taxi.unfenced(), rides, [_chance_of_next(tokens=per_ride(rides.tokens)).at_logits()]
-    )
+    (chance,) = replay(study.taxi.unfenced(), rides, [_chance_of_next(tokens=per_ride(rides.tokens)).at_logits()])
     accepted = shifted(chance, np.asarray(prefixes.length) - 1, 0) > study.protocol.epsilon
     return np.minimum(np.cumprod(accepted, axis=1).sum(axis=1), suffixes[1])
 
@@ -105,13 +95,7 @@ def _share_by_trial(
     trial: Int[np.ndarray, "n"], right: Bool[np.ndarray, "n"], n_trials: int
 ) -> Float[np.ndarray, "trials"]:
     """1 for a trial with nothing to judge."""
-    return (
-        pd.Series(right, dtype=float)
-        .groupby(trial)
-        .mean()
-        .reindex(range(n_trials), fill_value=1.0)
-        .to_numpy()
-    )
+    return pd.Series(right, dtype=float).groupby(trial).mean().reindex(range(n_trials), fill_value=1.0).to_numpy()
 
 
 def _precision(study: Study, one: Rides, other: Rides) -> Float[np.ndarray, "trials"]:
@@ -127,9 +111,7 @@ def _precision(study: Study, one: Rides, other: Rides) -> Float[np.ndarray, "tri
     return _share_by_trial(trial[judged], right[judged], len(one))
 
 
-def _telling_moves(
-    ahead: np.ndarray, one: int, other: int, so_far: tuple[int, ...] = ()
-) -> Iterator[tuple[int, ...]]:
+def _telling_moves(ahead: np.ndarray, one: int, other: int, so_far: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
     """Move sequences that are legal from `one`, and illegal from `other` only at their last move."""
     for move in np.flatnonzero(ahead[one] != NO_STREET).tolist():
         if ahead[other, move] == NO_STREET:

@@ -46,9 +46,7 @@ def superposition(study: Study) -> Iterator[Indicator]:
     features = seen_features(study, layer)
     control = random_features(study, features)
     angles = mean_interval(nearest_angles(features))
-    yield Indicator(
-        "angle", angles, "intersections", layer, "random directions", nearest_angles(control).mean()
-    )
+    yield Indicator("angle", angles, "intersections", layer, "random directions", nearest_angles(control).mean())
 
     def d90(rows: np.ndarray) -> int:
         return dimensions_holding(variances(rows), 0.9)
@@ -76,16 +74,13 @@ def affordance_groups(
     legal = np.asarray(study.taxi.world.legal)[study.features.places.seen]
     _, group, sizes = np.unique(legal, axis=0, return_inverse=True, return_counts=True)
     require_some(
-        (sizes >= SMALLEST_GROUP).sum() > 1,
-        f"two sets of legal moves that {SMALLEST_GROUP} intersections share",
+        (sizes >= SMALLEST_GROUP).sum() > 1, f"two sets of legal moves that {SMALLEST_GROUP} intersections share"
     )
     members = sizes[group] >= SMALLEST_GROUP
     return members, *np.unique(legal[members], axis=0, return_inverse=True)
 
 
-def nearest_is_own(
-    features: Float[np.ndarray, "n width"], group: Int[np.ndarray, "n"]
-) -> Bool[np.ndarray, "n"]:
+def nearest_is_own(features: Float[np.ndarray, "n width"], group: Int[np.ndarray, "n"]) -> Bool[np.ndarray, "n"]:
     """By cosine to the groups' means, with each feature left out of its own."""
     own = np.eye(group.max() + 1, dtype=bool)[group]
     sums = own.T @ features
@@ -93,26 +88,27 @@ def nearest_is_own(
     return to_own > np.where(own, -np.inf, features @ unit(sums).T).max(axis=1)
 
 
+def packed_features(study: Study, layer: int) -> Float[np.ndarray, "members width"]:
+    """Net of the last move. On one-way streets it gives the legal moves away, even in an untrained model."""
+    return study.features.places_net_of_move(layer)[study.features.places.seen][affordance_groups(study)[0]]
+
+
 def affordance(study: Study) -> Iterator[Indicator]:
     layer = decode_layer(study)
     members, sets, group = affordance_groups(study)
-    features = seen_features(study, layer)[members]
+    features = packed_features(study, layer)
     control = nearest_is_own(features, study.rng("shuffled groups").permutation(group)).mean()
-    details = {"groups": len(sets), "in_small_groups": int((~members).sum())}
-    yield Indicator(
-        "affordance",
-        mean_interval(nearest_is_own(features, group)),
-        "intersections",
-        layer,
-        "shuffled groups",
-        control,
-        details,
-    )
+    details = {
+        "with_last_move": nearest_is_own(seen_features(study, layer)[members], group).mean(),
+        "largest_group": np.bincount(group).max() / len(group),
+        "groups": len(sets),
+        "in_small_groups": int((~members).sum()),
+    }
+    estimate = mean_interval(nearest_is_own(features, group))
+    yield Indicator("affordance", estimate, "intersections", layer, "shuffled groups", control, details)
 
 
-def read_coordinates(
-    study: Study, layer: int
-) -> tuple[Float[np.ndarray, "seen 2"], Bool[np.ndarray, "seen"]]:
+def read_coordinates(study: Study, layer: int) -> tuple[Float[np.ndarray, "seen 2"], Bool[np.ndarray, "seen"]]:
     """Metres east and north predicted linearly from each feature, and the fifth that the fit did not see."""
     features, metres = seen_features(study, layer), study.taxi.world.metres[study.features.places.seen]
     held_out = study.rng("coordinates").permutation(len(features)) < len(features) / 5

@@ -18,9 +18,7 @@ _THRESHOLDS = np.linspace(0.01, 0.99, 197)
 
 @jax.jit
 @full_precision
-def _move_logits(
-    model: Model, features: Float[Array, "layers nodes width"]
-) -> Float[Array, "layers nodes 8"]:
+def _move_logits(model: Model, features: Float[Array, "layers nodes width"]) -> Float[Array, "layers nodes 8"]:
     return jax.lax.map(lambda layer: model.unembed(layer)[:, :END], features)
 
 
@@ -45,9 +43,7 @@ def best_f1(scores: Float[np.ndarray, "*n"], legal: Bool[np.ndarray, "*n"]) -> f
     return float((2 * hits / (np.arange(1, legal.size + 1) + legal.sum()))[cut_possible].max())
 
 
-def _best_threshold(
-    scores: Float[np.ndarray, "nodes 8"], legal: Bool[np.ndarray, "nodes 8"]
-) -> tuple[float, float]:
+def _best_threshold(scores: Float[np.ndarray, "nodes 8"], legal: Bool[np.ndarray, "nodes 8"]) -> tuple[float, float]:
     """The share of whole sets that one threshold gets right, and that threshold (the middle one of equals)."""
     thresholds = np.quantile(scores, _THRESHOLDS)
     right = ((scores > thresholds[:, None, None]) == legal).all(axis=2).mean(axis=1)
@@ -59,25 +55,23 @@ def legal(study: Study) -> Iterator[Indicator]:
     seen, truth = study.features.places.seen, np.asarray(study.taxi.world.legal)
     choosing, reporting = seen & study.for_choosing, seen & ~study.for_choosing
     require_some(choosing.any() and reporting.any(), "intersections to spare for choosing a layer")
-    scores = lens(study) - lens(study).mean(
-        axis=2, keepdims=True
-    )  # a shift of all eight changes no choice among them
-    right, thresholds = np.transpose(
-        [_best_threshold(scores[layer, choosing], truth[choosing]) for layer in study.layers]
+    raw = lens(study)[1:]
+    readings = np.stack([raw, raw - raw.mean(axis=2, keepdims=True)], axis=1)  # centred over the moves, if that helps
+    right, thresholds = np.moveaxis(
+        np.array([[_best_threshold(each[choosing], truth[choosing]) for each in both] for both in readings]), 2, 0
     )
-    layer = study.best_layer(right)
-    called, truth = scores[layer, reporting] > thresholds[layer - 1], truth[reporting]
-    control = (called == study.rng("shuffled legal moves").permutation(truth)).all(axis=1).mean()
+    layer = study.best_layer(right.max(axis=1))
+    centred = right[layer - 1].argmax()
+    scores, threshold, truth = (
+        readings[layer - 1, centred, reporting],
+        thresholds[layer - 1, centred],
+        truth[reporting],
+    )
+    whole = ((scores > threshold) == truth).all(axis=1)
+    control = ((scores > threshold) == study.rng("shuffled legal moves").permutation(truth)).all(axis=1).mean()
     details = {
-        "threshold": thresholds[layer - 1],
-        "at_threshold_zero": ((scores[layer, reporting] > 0) == truth).all(axis=1).mean(),
+        "threshold": threshold,
+        "centred": bool(centred),
+        "at_threshold_zero": ((scores > 0) == truth).all(axis=1).mean(),
     }
-    yield Indicator(
-        "legal",
-        mean_interval((called == truth).all(axis=1)),
-        "intersections",
-        layer,
-        "shuffled intersections",
-        control,
-        details,
-    )
+    yield Indicator("legal", mean_interval(whole), "intersections", layer, "shuffled intersections", control, details)

@@ -29,10 +29,7 @@ def reading_errors(study: Study, compass: Compass) -> Float[np.ndarray, "rides l
     """At one random state of each held-out ride, away from its goal."""
     rides, metres = study.report_rides[: study.protocol.sample(1000)], study.taxi.world.metres
     (angles,) = replay(study.taxi, rides, [compass.read().at(study.layers)])
-    rows, position = (
-        np.arange(len(rides)),
-        2 + study.rng("compass states").integers(np.asarray(rides.n_moves)),
-    )
+    rows, position = (np.arange(len(rides)), 2 + study.rng("compass states").integers(np.asarray(rides.n_moves)))
     node = np.asarray(follow(study.taxi.world, rides).node)[rows, position]
     errors = degrees_apart(angles[rows, position], bearing(metres[rides.goal] - metres[node])[:, None])
     return np.asarray(errors)[node != rides.goal]
@@ -52,9 +49,7 @@ def _trial(
     steer = compass.steer(angle, alpha, beta).at(layer)
     driven = rollout(taxi, pairs, edits=[steer], policy=Sample(0.0), max_moves=moves)
     moved = driven.node != pairs.origin
-    error = jnp.where(
-        moved, degrees_apart(bearing(metres[driven.node] - metres[pairs.origin]), angle), CHANCE_DEGREES
-    )
+    error = jnp.where(moved, degrees_apart(bearing(metres[driven.node] - metres[pairs.origin]), angle), CHANCE_DEGREES)
     return {
         "error": error,
         "alignment": jnp.cos(jnp.radians(error)),
@@ -107,8 +102,7 @@ def compass_layer(study: Study) -> int:
 def compass(study: Study) -> Iterator[Indicator]:
     layer, fitted, pairs = compass_layer(study), study.features.compass, steering_pairs(study)[1]
     steered, control = (
-        steering_grid(study, each, pairs, layer=[layer])
-        for each in (fitted, fitted.random(study.protocol.seed))
+        steering_grid(study, each, pairs, layer=[layer]) for each in (fitted, fitted.random(study.protocol.seed))
     )
     details = {
         "reading_error": np.median(reading_errors(study, fitted)[:, layer - 1]),
@@ -117,11 +111,5 @@ def compass(study: Study) -> Iterator[Indicator]:
     }
     estimate = median_interval(steered["error"][0, 0, 0].T)
     yield Indicator(
-        "compass",
-        estimate,
-        "pairs × 16 bearings",
-        layer,
-        "a random plane",
-        np.median(control["error"]),
-        details,
+        "compass", estimate, "pairs × 16 bearings", layer, "a random plane", np.median(control["error"]), details
     )

@@ -31,9 +31,7 @@ def reconstruct(
     rides.require_on(world)
     ahead, metres = np.array(world.next_node), world.metres
     nearby, uses = KDTree(metres), np.zeros(ahead.shape, int)
-    for node, goal, row in zip(
-        rides.origin.tolist(), rides.goal.tolist(), np.asarray(rides.tokens), strict=True
-    ):
+    for node, goal, row in zip(rides.origin.tolist(), rides.goal.tolist(), np.asarray(rides.tokens), strict=True):
         moves = list(itertools.takewhile(lambda token: token < END, row[2:].tolist()))
         for depth, move in enumerate(moves):
             if ahead[node, move] == NO_STREET:

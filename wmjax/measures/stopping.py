@@ -27,13 +27,9 @@ def at_and_away(study: Study, rides: Rides) -> tuple[Rides, Rides]:
     reach the taxi gives up, and the contrast would find that instead.
     """
     world = study.taxi.world
-    drawn = study.rng("distant goals").choice(
-        np.flatnonzero(study.taxi.has_word), (len(rides), _CANDIDATE_GOALS)
-    )
+    drawn = study.rng("distant goals").choice(np.flatnonzero(study.taxi.has_word), (len(rides), _CANDIDATE_GOALS))
     distance = np.asarray(goal_distances(world, drawn.ravel())(rides.goal[:, None], drawn))
-    distance = np.where(
-        2 * distance <= study.taxi.longest_walk - np.asarray(rides.n_moves)[:, None], distance, 0
-    )
+    distance = np.where(2 * distance <= study.taxi.longest_walk - np.asarray(rides.n_moves)[:, None], distance, 0)
     usable = distance.max(axis=1) >= _NEAREST_DISTANT_GOAL
     require_some(usable, "rides with a distant goal still in reach")
     here = rides.cut(rides.n_moves)
@@ -63,22 +59,12 @@ def stopping(logits: Float[Array, "vocabulary"], at: At) -> dict[str, Array]:
     return {"stops": jnp.argmax(logits) == END, "p_end": jax.nn.softmax(logits)[END]}
 
 
-def _trial(
-    taxi: Taxi, prefix: Prefix, direction: Contrast, layer: Array, strength: Array
-) -> dict[str, Array]:
+def _trial(taxi: Taxi, prefix: Prefix, direction: Contrast, layer: Array, strength: Array) -> dict[str, Array]:
     return branch(taxi, prefix, [stopping().at_logits()], edits=[direction.push(strength).at(layer)])[0]
 
 
-def pushed(
-    study: Study, direction: Contrast, rides: Rides, *, layer: Iterable[int], strength: Iterable[float]
-) -> Grid:
+def pushed(study: Study, direction: Contrast, rides: Rides, *, layer: Iterable[int], strength: Iterable[float]) -> Grid:
     """Whether `end` is the top token (`stops`), and its probability (`p_end`), after a push at the last state."""
     return sweep(
-        _trial,
-        study.taxi,
-        rides,
-        prepare=fork,
-        shared={"direction": direction},
-        layer=layer,
-        strength=strength,
+        _trial, study.taxi, rides, prepare=fork, shared={"direction": direction}, layer=layer, strength=strength
     )

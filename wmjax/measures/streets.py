@@ -69,10 +69,7 @@ def street_ranks(study: Study) -> pd.DataFrame:
     row, read_at = np.unravel_index(score.argmax(), score.shape)
     columns = {"source": source, "move": move, "target": target, "rank": true[row, :, read_at]}
     return pd.DataFrame(columns).assign(
-        control_rank=control[row, :, read_at],
-        chose_layer=choosing,
-        layer=study.layers[row],
-        read_layer=read_at,
+        control_rank=control[row, :, read_at], chose_layer=choosing, layer=study.layers[row], read_layer=read_at
     )
 
 
@@ -80,9 +77,7 @@ def street_steer(study: Study) -> Iterator[Indicator]:
     ranks = street_ranks(study).query("not chose_layer")
     estimate, control = mean_interval(ranks["rank"].to_numpy() <= TOP), (ranks.control_rank <= TOP).mean()
     details = {"top_1": (ranks["rank"] == 1).mean(), "read_layer": ranks.read_layer.iloc[0]}
-    yield Indicator(
-        "street_steer", estimate, "streets", ranks.layer.iloc[0], "a random source", control, details
-    )
+    yield Indicator("street_steer", estimate, "streets", ranks.layer.iloc[0], "a random source", control, details)
 
 
 @readout
@@ -104,9 +99,7 @@ def _fit_probes(study: Study, sources: np.ndarray, answers: Int[np.ndarray, "nod
         means = np.asarray(places.offsets[layer])
         noise = study.features.covariance[layer] - (means.T * (places.count / places.count.sum())) @ means
         rows = [np.flatnonzero(sources & (answers[:, move] != NO_STREET)) for move in range(END)]
-        return _stacked(
-            [ridge(means[row], means[answers[row, move]], noise=noise) for move, row in enumerate(rows)]
-        )
+        return _stacked([ridge(means[row], means[answers[row, move]], noise=noise) for move, row in enumerate(rows)])
 
     return _stacked([at_layer(layer) for layer in study.layers])
 
@@ -118,15 +111,13 @@ def _stacked(probes: list[Linear]) -> Linear:
 def street_probe(study: Study) -> Iterator[Indicator]:
     places, world = study.features.places, study.taxi.world
     turn = study.rng("probe sources").permutation(world.n_nodes) / world.n_nodes
-    usable = places.seen & world.legal.any(axis=1)
+    usable = np.asarray(places.seen & world.legal.any(axis=1))
     fitting, reporting = usable & (turn < _SHARE_FOR_FITTING), usable & (turn >= _SHARE_FOR_FITTING + 0.1)
     rides = study.choice_rides[: max(study.protocol.sample(500), len(study.choice_rides) // 2)]
 
     def accuracy(answers: np.ndarray) -> Float[np.ndarray, "nodes layers"]:
         finds = _finds_neighbours(probes=_fit_probes(study, fitting, answers), places=places, answers=answers)
-        return replay(study.taxi, rides, [finds.at(study.layers).total_by(intersection, world.n_nodes)])[
-            0
-        ].mean
+        return replay(study.taxi, rides, [finds.at(study.layers).total_by(intersection, world.n_nodes)])[0].mean
 
     onward = accuracy(np.asarray(world.next_node))
     current = accuracy(np.where(world.legal, np.arange(world.n_nodes)[:, None], NO_STREET).astype(np.int32))

@@ -94,10 +94,7 @@ class Study:
     @functools.cached_property
     def for_choosing(self) -> Bool[np.ndarray, "nodes"]:
         """Where the items are intersections, these choose the layer and the rest are reported."""
-        return (
-            self.rng("split").permutation(self.taxi.world.n_nodes)
-            < _SHARE_FOR_CHOOSING * self.taxi.world.n_nodes
-        )
+        return self.rng("split").permutation(self.taxi.world.n_nodes) < _SHARE_FOR_CHOOSING * self.taxi.world.n_nodes
 
     def others(self, nodes: np.ndarray, purpose: str) -> np.ndarray:
         """For each intersection a random different one: the wrong-intersection control."""

@@ -30,11 +30,7 @@ class Scenes(Pytree):
 @once
 def scenes(study: Study) -> Scenes:
     """Every scene in which the ideal driver makes the wanted move at T and not at X."""
-    taxi, ahead, legal = (
-        study.taxi,
-        np.asarray(study.taxi.world.next_node),
-        np.asarray(study.taxi.world.legal),
-    )
+    taxi, ahead, legal = (study.taxi, np.asarray(study.taxi.world.next_node), np.asarray(study.taxi.world.legal))
     two_ways = legal[:, :, None] & legal[:, None, :] & (ahead[:, :, None] != ahead[:, None, :])
     origin, to_source, to_target, wanted = np.nonzero(two_ways[..., None] & legal[ahead][:, None])
     source, target = ahead[origin, to_source], ahead[origin, to_target]
@@ -43,9 +39,7 @@ def scenes(study: Study) -> Scenes:
 
     prompt = np.stack([origin, goal], axis=1) + FIRST_NODE
     both = Rides.of(np.concatenate([np.column_stack([prompt, move]) for move in (to_source, to_target)]))
-    at_source, at_target = ideal.ride_log_probs(taxi.world, both, taxi.longest_walk)[:, 2].reshape(
-        2, -1, N_ACTIONS
-    )
+    at_source, at_target = ideal.ride_log_probs(taxi.world, both, taxi.longest_walk)[:, 2].reshape(2, -1, N_ACTIONS)
     kept = (
         _clearly_best(at_target, wanted)
         & _clearly_beaten(at_source, wanted)
@@ -59,9 +53,7 @@ def scenes(study: Study) -> Scenes:
 _TIE = 1e-4  # symmetric streets give the ideal driver exact ties, which rounding must not decide
 
 
-def _margin(
-    log_probs: Float[np.ndarray, "scenes 9"], move: Int[np.ndarray, "scenes"]
-) -> Float[np.ndarray, "scenes"]:
+def _margin(log_probs: Float[np.ndarray, "scenes 9"], move: Int[np.ndarray, "scenes"]) -> Float[np.ndarray, "scenes"]:
     chosen = np.arange(N_ACTIONS) == move[:, None]
     return log_probs[chosen] - np.where(chosen, -np.inf, log_probs).max(axis=1)
 
@@ -84,9 +76,7 @@ def _read_prompts(taxi: Taxi, batch: Scenes) -> Scenes:
     return batch.replace(start=fork(taxi, batch.start))
 
 
-def _trial(
-    taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: Array, beta: Array
-) -> dict[str, Array]:
+def _trial(taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: Array, beta: Array) -> dict[str, Array]:
     assert isinstance(batch.start, Prefix)
     jump = places.teleport(per_ride(batch.source), per_ride(batch.target), alpha, beta).at(layer)
     (move,) = branch(taxi, batch.start, [top_action().at_logits()], edits=[jump])
@@ -106,20 +96,11 @@ def teleport_grid(
 ) -> Grid:
     """`success` and `dose` (the edit's norm over the residual's) for each scene in each cell."""
     return sweep(
-        _trial,
-        taxi,
-        batch,
-        prepare=_read_prompts,
-        shared={"places": places},
-        layer=layer,
-        alpha=alpha,
-        beta=beta,
+        _trial, taxi, batch, prepare=_read_prompts, shared={"places": places}, layer=layer, alpha=alpha, beta=beta
     )
 
 
-def teleport_by_layer(
-    study: Study, batch: Scenes, places: ClassMeans | None = None, strength: float = 1.0
-) -> Grid:
+def teleport_by_layer(study: Study, batch: Scenes, places: ClassMeans | None = None, strength: float = 1.0) -> Grid:
     """At the protocol's α and β, times `strength`."""
     alpha, beta = strength * study.protocol.teleport_alpha, strength * study.protocol.teleport_beta
     places = study.features.places if places is None else places
@@ -160,11 +141,5 @@ def causal(study: Study) -> Iterator[Indicator]:
         "untestable": study.taxi.world.n_nodes - len(success),
     }
     yield Indicator(
-        "causal",
-        mean_interval(own > 0.5),
-        "targets",
-        layer,
-        "a random target",
-        (control > 0.5).mean(),
-        details,
+        "causal", mean_interval(own > 0.5), "targets", layer, "a random target", (control > 0.5).mean(), details
     )

@@ -49,20 +49,14 @@ def erase_past(study: Study, rides: Rides, erased: Erased, windows: Iterable[int
     features, rng = study.features, study.rng("erased subspace")
 
     def projector(layer: int) -> Float[np.ndarray, "width width"]:
-        basis = (
-            features.moves.subspace(layer, 0.999) if erased == "moves" else features.places.subspace(layer)
-        )
+        basis = features.moves.subspace(layer, 0.999) if erased == "moves" else features.places.subspace(layer)
         basis = random_subspace(rng, *basis.shape) if erased == "random" else basis
         return basis.T @ basis
 
     projectors = np.stack([projector(layer) for layer in every_layer(study.taxi)])
     eraser = _Eraser(projectors, features.moves, features.places, keeps_move=erased != "moves")
     return sweep(
-        _trial,
-        study.taxi,
-        rides,
-        shared={"eraser": eraser, "read_layer": decode_layer(study)},
-        window=windows,
+        _trial, study.taxi, rides, shared={"eraser": eraser, "read_layer": decode_layer(study)}, window=windows
     )
 
 
@@ -86,9 +80,7 @@ def tracking(study: Study) -> Iterator[Indicator]:
     (without_positions, intact), (without_moves, _), (without_random, _) = (
         erase_past(study, rides, erased, windows)["decoded"] for erased in ("positions", "moves", "random")
     )
-    yield Indicator(
-        "tracking", mean_interval(intact), "rides", layer, "past moves erased", without_moves.mean()
-    )
+    yield Indicator("tracking", mean_interval(intact), "rides", layer, "past moves erased", without_moves.mean())
     yield Indicator(
         "tracking_ablated",
         mean_interval(without_positions),

@@ -35,7 +35,7 @@ def whole_pages(slots: int) -> int:
 
 
 def attend_to_cache(
-    q: Heads, k: Heads, v: Heads, cache: KeysValues, cursor: Int[Array, ""], position: Int[Array, "rides 1"]
+    q: Heads, k: Heads, v: Heads, cache: KeysValues, cursor: int | Int[Array, ""], position: Int[Array, "rides 1"]
 ) -> Heads:
     """One new token attends to itself and to the `position` slots just before `cursor` (online softmax)."""
     slots = len(cache[0])

@@ -70,9 +70,7 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
     streets = source if isinstance(source, World) else load_world(source)
     if streets.fingerprint() != manifest["world_sha256"]:
         label = "this world" if isinstance(source, World) else source
-        raise InputError(
-            f"{label}: not the map that {model} was made for (its intersections or streets differ)"
-        )
+        raise InputError(f"{label}: not the map that {model} was made for (its intersections or streets differ)")
     arch = manifest["architecture"]
     params = _read_arrays(folder, manifest["parts"]["weights"], initial_params.eval_shape(arch, 0))
     card = Card(folder.resolve().name, manifest["history"])
@@ -113,9 +111,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             }
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged ({type(error).__name__}: {error})") from None
-    raise InputError(
-        f"{path}: format {raw['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax"
-    )
+    raise InputError(f"{path}: format {raw['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax")
 
 
 def _orbax() -> Any:
@@ -142,9 +138,7 @@ def _read_arrays(folder: Path, part: dict[str, str], like: Any) -> Any:
         arrays = _orbax().load(folder.resolve() / Path(part["folder"]).name)
         intact = checksum(arrays) == part["sha256"]
     except Exception as error:  # Orbax and TensorStore raise many types for a broken folder
-        raise InputError(
-            f"{folder}: its checkpoint is missing or damaged ({type(error).__name__})"
-        ) from error
+        raise InputError(f"{folder}: its checkpoint is missing or damaged ({type(error).__name__})") from error
     if not intact:
         raise InputError(f"{folder / part['folder']}: its checksum differs from the one in {MANIFEST}")
     expected = _by_path(like)

@@ -99,9 +99,7 @@ def _embedding_rows(path: Path, world: World, n_rows: int) -> Int[np.ndarray, "v
 
     numbered = all(name.isdigit() for name in world.ids)
     others = sorted(row_of.keys() - set(ours))
-    strangers = [
-        word for word in others if (word.isdigit() if numbered else not _SPECIAL_WORD.fullmatch(word))
-    ]
+    strangers = [word for word in others if (word.isdigit() if numbered else not _SPECIAL_WORD.fullmatch(word))]
     if strangers:
         raise InputError(
             f"{path}: made for another map; this world lacks {len(strangers):,} of its intersections, "
@@ -132,9 +130,7 @@ def _read_tensors(folder: Path) -> dict[str, Any]:
     return tensors
 
 
-def _convert(
-    folder: Path, tensors: Mapping[str, Any], arch: Architecture, rows: np.ndarray, n_rows: int
-) -> Params:
+def _convert(folder: Path, tensors: Mapping[str, Any], arch: Architecture, rows: np.ndarray, n_rows: int) -> Params:
     width = arch.width
     if f"h.{arch.n_layers}.ln_1.weight" in tensors:
         raise InputError(f"{folder}: the weights have more layers than the {arch.n_layers} in config.json")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, Protocol, Self
 
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.rides import State
 
@@ -37,7 +37,7 @@ class Model(Protocol):
     @property
     def vocabulary(self) -> int: ...
 
-    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+    def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         """Work done once for a batch of rides, before any token is read."""
 
     def embed(self, state: State) -> Residual: ...

@@ -3,12 +3,17 @@
 from typing import Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.model.interface import Attend, Residual, Tap
 from wmjax.pytree import Pytree, static
 from wmjax.rides import IMPOSSIBLE, N_ACTIONS, State, ideal, vocabulary_size
 from wmjax.world import World
+
+
+def with_impossible_words(actions: Float[Array, "*shape 9"], world: World) -> Float[Array, "*shape vocabulary"]:
+    never = IMPOSSIBLE + 0 * actions[..., :1]  # a true constant would be folded, slowly, at compile time
+    return jnp.concatenate([actions, jnp.broadcast_to(never, (*never.shape[:-1], world.n_nodes))], axis=-1)
 
 
 class IdealDriver(Pytree):
@@ -27,7 +32,7 @@ class IdealDriver(Pytree):
     def vocabulary(self) -> int:
         return vocabulary_size(self.world)
 
-    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+    def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         return self.replace(plans=ideal.plan(self.world, goals, self.longest_walk))
 
     def embed(self, state: State) -> Residual:
@@ -38,5 +43,4 @@ class IdealDriver(Pytree):
         return h
 
     def unembed(self, h: Float[Array, "*shape 9"]) -> Float[Array, "*shape vocabulary"]:
-        others = jnp.full((*h.shape[:-1], self.world.n_nodes), IMPOSSIBLE)
-        return jnp.concatenate([h, others], axis=-1)
+        return with_impossible_words(h, self.world)

@@ -10,13 +10,14 @@ from typing import Literal, Self, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import generator_for
 from wmjax.errors import InputError
 from wmjax.model.interface import Attend, Residual, Tap
+from wmjax.model.oracle import with_impossible_words
 from wmjax.pytree import Pytree, static
-from wmjax.rides import END, IMPOSSIBLE, State, vocabulary_size
+from wmjax.rides import END, State, vocabulary_size
 from wmjax.world import NO_STREET, World
 from wmjax.world.graph import MOVE_BEARINGS, bearing, heading
 
@@ -44,9 +45,7 @@ class Planted(Pytree):
     @classmethod
     def build(cls, world: World, without: frozenset[Part], seed: int) -> "Planted":
         if unknown := without - set(get_args(Part)):
-            raise InputError(
-                f"the planted model has no {min(unknown)!r}; its parts are {', '.join(get_args(Part))}"
-            )
+            raise InputError(f"the planted model has no {min(unknown)!r}; its parts are {', '.join(get_args(Part))}")
         codes = generator_for(seed, "planted codes").normal(size=(world.n_nodes, _CODE))
         codes /= np.linalg.norm(codes, axis=1, keepdims=True)
         return cls(world, codes.astype(np.float32), world.metres.astype(np.float32), without)
@@ -55,7 +54,7 @@ class Planted(Pytree):
     def vocabulary(self) -> int:
         return vocabulary_size(self.world)
 
-    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+    def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         return jax.tree.map(jnp.asarray, self)
 
     def embed(self, state: State) -> Residual:
@@ -73,19 +72,13 @@ class Planted(Pytree):
         return h + tap("mlp_out", self._surroundings(self._decode(h, state), state.goal))
 
     def unembed(self, h: Float[Array, "*shape width"]) -> Float[Array, "*shape vocabulary"]:
-        legal, compass, stop = (
-            h[..., SLOTS[name]] * gain / AMPLITUDES[name] for name, gain in _LOGITS.items()
-        )
-        words = jnp.full((*h.shape[:-1], self.world.n_nodes), IMPOSSIBLE)
-        return jnp.concatenate(
-            [legal + compass @ heading(MOVE_BEARINGS).T, stop - 2 * _LOGITS["legal"], words], axis=-1
-        )
+        legal, compass, stop = (h[..., SLOTS[name]] * gain / AMPLITUDES[name] for name, gain in _LOGITS.items())
+        moves, end = legal + compass @ heading(MOVE_BEARINGS).T, stop - 2 * _LOGITS["legal"]
+        return with_impossible_words(jnp.concatenate([moves, end], axis=-1), self.world)
 
     def _write(self, **contents: Array) -> Residual:
         h = jnp.zeros((*next(iter(contents.values())).shape[:-1], self.width))
-        removed = self.without | (
-            {"neighbours"} if "position" in self.without else set()
-        )  # they give it away
+        removed = self.without | ({"neighbours"} if "position" in self.without else set())  # they give it away
         for name in sorted(contents.keys() - removed):
             h = h.at[..., SLOTS[name]].set(AMPLITUDES[name] * contents[name])
         return h
@@ -99,9 +92,7 @@ class Planted(Pytree):
 
     def _decode(self, h: Residual, state: State) -> Int[Array, "rides tokens"]:
         return (
-            state.node
-            if "position" in self.without
-            else jnp.argmax(h[..., SLOTS["position"]] @ self.codes.T, axis=-1)
+            state.node if "position" in self.without else jnp.argmax(h[..., SLOTS["position"]] @ self.codes.T, axis=-1)
         )
 
     def _update_position(self, h: Residual, previous: Residual, state: State) -> Residual:

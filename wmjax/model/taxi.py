@@ -72,9 +72,7 @@ class Taxi(Pytree):
 
     def walks(self, n: int, *, split: Split = "train", seed: int = 0) -> Rides:
         """Random walks like those it was trained on."""
-        return random_walks(
-            self.world, n, longest=self.longest_walk, split=split, seed=seed, ends=self.has_word
-        )
+        return random_walks(self.world, n, longest=self.longest_walk, split=split, seed=seed, ends=self.has_word)
 
     def stress_pairs(self, n: int, *, seed: int = 0) -> Rides:
         """Origins and goals much farther apart than in training."""

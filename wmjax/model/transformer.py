@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import key_for
 from wmjax.errors import InputError, require_between
@@ -80,17 +80,13 @@ class Block(nn.Module):
     arch: Architecture
 
     @nn.compact
-    def __call__(
-        self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap
-    ) -> Residual:
+    def __call__(self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap) -> Residual:
         arch, gpt2 = self.arch, self.arch.form == "gpt2"
 
         def dense(name: str, x: Array, width: int, gain: float = 1.0) -> Array:
             init = nn.initializers.variance_scaling(gain, "fan_in", "normal")
             flat = x.reshape(-1, x.shape[-1])  # one large matrix product
-            return nn.Dense(width, use_bias=gpt2, kernel_init=init, name=name)(flat).reshape(
-                *x.shape[:-1], width
-            )
+            return nn.Dense(width, use_bias=gpt2, kernel_init=init, name=name)(flat).reshape(*x.shape[:-1], width)
 
         write_gain = 1 / (2 * arch.n_layers)  # keeps the initial residual's size independent of depth
         qkv = dense("qkv", _norm(arch, "attn_norm")(h), 3 * arch.width)
@@ -116,11 +112,7 @@ class Head(nn.Module):
         self, h: Float[Array, "*shape width"], embedding: Float[Array, "vocabulary width"]
     ) -> Float[Array, "*shape vocabulary"]:
         arch = self.arch
-        table = (
-            embedding
-            if arch.tied_head
-            else self.param("tokens", nn.initializers.normal(0.02), embedding.shape)
-        )
+        table = embedding if arch.tied_head else self.param("tokens", nn.initializers.normal(0.02), embedding.shape)
         logits = _norm(arch, "norm")(h) @ table.T
         if arch.absent_tokens:
             absent = jnp.zeros(arch.vocabulary, bool).at[jnp.array(arch.absent_tokens)].set(True)
@@ -144,7 +136,7 @@ class Transformer(Pytree):
     context = property(lambda self: self.arch.context)
     vocabulary = property(lambda self: self.arch.vocabulary)
 
-    def prepare(self, goals: Int[Array, "rides"]) -> Self:
+    def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         return self
 
     def embed(self, state: State) -> Residual:

@@ -3,15 +3,7 @@
 from wmjax.report import figures
 from wmjax.report.findings import Finding, named
 from wmjax.report.provenance import is_finished, provenance
-from wmjax.report.tables import (
-    as_csv,
-    as_html,
-    as_json,
-    as_latex,
-    as_markdown,
-    print_indicators,
-    write_indicators,
-)
+from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown, print_indicators, write_indicators
 
 __all__ = [
     "Finding",

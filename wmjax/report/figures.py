@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
+import matplotlib.rcsetup
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
@@ -64,19 +65,15 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, **options)
 
 
-def curves(
-    ax: Axes, table: pd.DataFrame, x: str, by: str = "condition", controls: Iterable[str] = ()
-) -> None:
+def curves(ax: Axes, table: pd.DataFrame, x: str, by: str = "condition", controls: Iterable[str] = ()) -> None:
     """One line for each value of `by`, with `low` to `high` as a band. Controls are grey and broken."""
     controls, drawn = list(controls), 0
+    look: dict[str, Any]
     for name, rows in table.groupby(by, sort=False):
         if name in controls:
-            look = {"color": GREY, "linestyle": _CONTROL_LINES[controls.index(name)]}
+            look = {"color": GREY, "linestyle": _CONTROL_LINES[controls.index(str(name))]}
         else:
-            look, drawn = (
-                {"color": COLOURS[drawn], "marker": _MARKERS[drawn] if len(rows) <= 24 else ""},
-                drawn + 1,
-            )
+            look, drawn = ({"color": COLOURS[drawn], "marker": _MARKERS[drawn] if len(rows) <= 24 else ""}, drawn + 1)
         ax.plot(rows[x], rows.value, label=name, **look)
         if "low" in rows:
             ax.fill_between(rows[x], rows.low, rows.high, color=look["color"], alpha=0.15, linewidth=0)
@@ -119,9 +116,7 @@ def draw_map(ax: Axes, world: World) -> None:
     draw_streets(ax, world, source, target, color="#d0d0d0", linewidth=0.6, zorder=0)
 
 
-def draw_rides(
-    ax: Axes, world: World, rides: Rides, colour: str, label: str | None = None, goals: bool = True
-) -> None:
+def draw_rides(ax: Axes, world: World, rides: Rides, colour: str, label: str | None = None, goals: bool = True) -> None:
     """A circle marks the origin and a star the goal."""
     km = world.metres / 1000
     for route in np.asarray(follow(world, rides).node):
@@ -130,13 +125,7 @@ def draw_rides(
     ax.plot(*km[rides.origin].T, "o", color="white", markeredgecolor="black", markersize=5, zorder=3)
     if goals:
         ax.plot(
-            *km[rides.goal].T,
-            "*",
-            color=colour,
-            markeredgecolor="black",
-            markeredgewidth=0.6,
-            markersize=11,
-            zorder=3,
+            *km[rides.goal].T, "*", color=colour, markeredgecolor="black", markeredgewidth=0.6, markersize=11, zorder=3
         )
 
 
@@ -144,7 +133,11 @@ def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: st
     draw_map(ax, world)
     for real, colour, name in ((True, BLUE, "real"), (False, VERMILION, "false")):
         rows = streets[streets.real == real]
-        look = {"color": colour, "linewidth": 0.6 if real else 1.0, "label": f"{len(rows):,} {name} streets"}
+        look: dict[str, Any] = {
+            "color": colour,
+            "linewidth": 0.6 if real else 1.0,
+            "label": f"{len(rows):,} {name} streets",
+        }
         draw_streets(ax, world, rows.source, rows.target, **look)
     ax.set_title(title)
     legend(ax, ncols=2)

@@ -37,9 +37,7 @@ class Finding:
 def named(streets: pd.DataFrame, world: World) -> pd.DataFrame:
     """With `source`, `move` and `target` as the words of the world's files."""
     ids = np.array(world.ids)
-    return streets.assign(
-        source=ids[streets.source], move=np.array(MOVES)[streets.move], target=ids[streets.target]
-    )
+    return streets.assign(source=ids[streets.source], move=np.array(MOVES)[streets.move], target=ids[streets.target])
 
 
 Experiment = Callable[[Study], Finding]
@@ -61,9 +59,7 @@ def _undefined_path(folder: Path, name: str) -> Path:
 def run_experiment(experiment: Experiment, study: Study, folder: Path, overwrite: bool = False) -> None:
     """Skips a result that is already there, unless the script has changed since."""
     name, record = name_of(experiment), provenance([study])
-    record["code"]["script_sha256"] = hashlib.sha256(
-        Path(inspect.getfile(experiment)).read_bytes()
-    ).hexdigest()
+    record["code"]["script_sha256"] = hashlib.sha256(Path(inspect.getfile(experiment)).read_bytes()).hexdigest()
     if is_finished(folder, name, record, overwrite):
         progress.console.print(f"{name}: already finished")
         return
@@ -86,13 +82,7 @@ def run_all(experiments: Sequence[Experiment], study: Study, folder: Path, overw
         name, (title, _, about) = name_of(experiment), description_of(experiment).partition("\n")
         why_not = read_text(_undefined_path(folder, name)) if _undefined_path(folder, name).exists() else None
         entries.append(
-            {
-                "name": name,
-                "title": title,
-                "about": about,
-                "undefined": why_not,
-                "files": files_of(folder, name),
-            }
+            {"name": name, "title": title, "about": about, "undefined": why_not, "files": files_of(folder, name)}
         )
     page = templates.get_template("index.html").render(
         title=f"Experiments: {study.taxi.card.name}", experiments=entries

@@ -72,11 +72,7 @@ def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False
         raise InputError(
             f"{folder}: its {name} files come from other models or settings; choose another folder or pass --overwrite"
         )
-    return (
-        stored.get("code") == record["code"]
-        and bool(files)
-        and all((folder / file).exists() for file in files)
-    )
+    return stored.get("code") == record["code"] and bool(files) and all((folder / file).exists() for file in files)
 
 
 @contextmanager

@@ -36,12 +36,7 @@ def _cells(row: Any) -> dict[str, str]:
 
 def _one_cell(row: Any) -> str:
     cells = _cells(row)
-    parts = [
-        cells["value"],
-        cells["95% interval"],
-        cells["n"] and f"n={row.n:,}",
-        cells["layer"] and f"L{row.layer}",
-    ]
+    parts = [cells["value"], cells["95% interval"], cells["n"] and f"n={row.n:,}", cells["layer"] and f"L{row.layer}"]
     return " ".join(filter(None, parts))
 
 
@@ -51,9 +46,7 @@ def layout(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if table.model.nunique() == 1:
         cells = pd.DataFrame([{"indicator": row.indicator} | _cells(row) for row in rows])
     else:
-        columns = {
-            model: [_one_cell(row) for row in rows if row.model == model] for model in table.model.unique()
-        }
+        columns = {model: [_one_cell(row) for row in rows if row.model == model] for model in table.model.unique()}
         cells = pd.DataFrame(
             zip(table.indicator.unique(), *columns.values(), strict=True), columns=["indicator", *columns]
         )
@@ -90,7 +83,7 @@ def as_csv(table: pd.DataFrame) -> str:
         formula = isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(r"-\d+", cell)
         return f"'{cell}" if formula else cell
 
-    text = {name: table[name].map(inert) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
+    text = {str(name): table[name].map(inert) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
     return table.assign(**text).to_csv(index=False, lineterminator="\n", float_format="%.6g")
 
 
@@ -100,14 +93,8 @@ def as_markdown(table: pd.DataFrame) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*|<>&$~#]|(?<!\w)_|_(?!\w)|\](?=[(:\[]))", r"\\\1", text).replace("\n", " ")
 
-    rows = [
-        map(escaped, cells.columns),
-        ["---"] * cells.shape[1],
-        *(map(escaped, row) for row in cells.to_numpy()),
-    ]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(
-        f"\n{escaped(note)}\n" for note in notes
-    )
+    rows = [map(escaped, cells.columns), ["---"] * cells.shape[1], *(map(escaped, row) for row in cells.to_numpy())]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(f"\n{escaped(note)}\n" for note in notes)
 
 
 _LATEX = {
@@ -126,8 +113,7 @@ def as_latex(table: pd.DataFrame) -> str:
     cells, notes = layout(table)
     escapes = str.maketrans(_LATEX)
     header, *body = (
-        " & ".join(cell.translate(escapes) for cell in row) + r" \\"
-        for row in [cells.columns, *cells.to_numpy()]
+        " & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in [cells.columns, *cells.to_numpy()]
     )
     foot = [
         rf"\multicolumn{{{cells.shape[1]}}}{{p{{0.9\linewidth}}}}{{\footnotesize {note.translate(escapes)}}} \\"

@@ -39,9 +39,7 @@ class Rides(Pytree):
     index: Int[Array | np.ndarray, "rides"]  # names the ride's random draws, wherever it sits in a batch
 
     @classmethod
-    def of(
-        cls, tokens: Int[ArrayLike, "rides tokens"], length: Int[ArrayLike, "rides"] | None = None
-    ) -> "Rides":
+    def of(cls, tokens: Int[ArrayLike, "rides tokens"], length: Int[ArrayLike, "rides"] | None = None) -> "Rides":
         """Rides numbered from 0. Without `length`, every token counts."""
         tokens = np.asarray(tokens, np.int32)
         length = np.full(len(tokens), tokens.shape[1]) if length is None else length
@@ -74,13 +72,9 @@ class Rides(Pytree):
         """Each ride up to its first `depth` moves, without `end`; 0 gives its pair."""
         length = 2 + np.minimum(np.asarray(depth), self.n_moves).astype(np.int32)
         tokens = np.asarray(self.tokens)[:, : length.max(initial=2)]
-        return self.replace(
-            tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END), length=length
-        )
+        return self.replace(tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END), length=length)
 
-    def tail(
-        self, skip: Int[ArrayLike, "*rides"]
-    ) -> tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]:
+    def tail(self, skip: Int[ArrayLike, "*rides"]) -> tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]:
         """The tokens after the first `skip` of each ride, moved to the left, and how many they are."""
         return shifted(np.asarray(self.tokens), np.asarray(skip), END), np.asarray(self.length - skip)
 
@@ -89,12 +83,8 @@ class Rides(Pytree):
         length = np.asarray(self.length + count, np.int32)
         own = self.resized(length.max())
         column = np.arange(length.max())
-        added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), END)[
-            :, : len(column)
-        ]
-        joined = np.where(
-            column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, END)
-        )
+        added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), END)[:, : len(column)]
+        joined = np.where(column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, END))
         return self.replace(tokens=joined.astype(np.int32), length=length)
 
     def repeated(self, times: int) -> "Rides":

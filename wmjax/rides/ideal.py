@@ -60,9 +60,7 @@ def action_log_probs(
     return jnp.where(hopeless, give_up, jnp.maximum(jax.nn.log_softmax(terms), IMPOSSIBLE))
 
 
-def kl_divergence(
-    ideal: Float[Array, "*shape 9"], logits: Float[Array, "*shape vocab"]
-) -> Float[Array, "*shape"]:
+def kl_divergence(ideal: Float[Array, "*shape 9"], logits: Float[Array, "*shape vocab"]) -> Float[Array, "*shape"]:
     """KL(ideal ‖ model) in nats, with the model normalised over its whole vocabulary."""
     model = logits[..., :N_ACTIONS] - jax.nn.logsumexp(logits, axis=-1, keepdims=True)
     return jnp.sum(jnp.exp(ideal) * (ideal - model), axis=-1)

@@ -13,19 +13,7 @@ from wmjax.world import World
 from wmjax.world.distances import UNREACHABLE, distances_to
 
 # Quantile to moves, measured on the 6,400 random-walk stress pairs that Vafa et al. released.
-_STRESS_DISTANCES = {
-    0: 1,
-    0.01: 5,
-    0.05: 11,
-    0.1: 15,
-    0.25: 23,
-    0.5: 32,
-    0.75: 41,
-    0.9: 49,
-    0.95: 54,
-    0.99: 62,
-    1: 76,
-}
+_STRESS_DISTANCES = {0: 1, 0.01: 5, 0.05: 11, 0.1: 15, 0.25: 23, 0.5: 32, 0.75: 41, 0.9: 49, 0.95: 54, 0.99: 62, 1: 76}
 _MAX_TABLE_ENTRIES = 2**24
 
 
@@ -52,7 +40,7 @@ def pairs_within(
 ) -> tuple[Rides, Int[np.ndarray, "rides"]]:
     """Uniform pairs at most `farthest` moves apart, and their distances."""
     distances, pairs = _candidates(world, rng, ends)
-    rank = rng.integers(max(1, np.searchsorted(distances, farthest, side="right")), size=n)
+    rank = rng.integers(max(1, int((distances <= farthest).sum())), size=n)
     return pairs(rank), distances[rank]
 
 
@@ -64,9 +52,7 @@ def stress_pairs(world: World, n: int, *, longest: int, seed: int, ends: Bool[np
     distances, pairs = _candidates(world, rng, ends)
     nearest_there_is = np.searchsorted(distances, np.round(in_paper * longest / PAPER_LONGEST_WALK))
     wanted = distances[nearest_there_is.clip(max=len(distances) - 1)]
-    return pairs(
-        rng.integers(np.searchsorted(distances, wanted), np.searchsorted(distances, wanted, side="right"))
-    )
+    return pairs(rng.integers(np.searchsorted(distances, wanted), np.searchsorted(distances, wanted, side="right")))
 
 
 def walks_into(

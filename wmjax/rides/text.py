@@ -32,11 +32,7 @@ def read_pairs(path: Path | str, world: World, has_word: Bool[np.ndarray, "nodes
 def format_rides(rides: Rides, world: World) -> list[str]:
     words = [*ACTION_WORDS, *world.ids, OTHER_WORD]
     # An intersection called "N" that a model names mid-ride must not read back as a move.
-    later_words = [
-        *ACTION_WORDS,
-        *(OTHER_WORD if name in _ACTIONS else name for name in world.ids),
-        OTHER_WORD,
-    ]
+    later_words = [*ACTION_WORDS, *(OTHER_WORD if name in _ACTIONS else name for name in world.ids), OTHER_WORD]
     tokens = np.minimum(np.asarray(rides.tokens), vocabulary_size(world))
     return [
         " ".join([words[row[0]], words[row[1]], *map(later_words.__getitem__, row[2:length].tolist())])
@@ -77,9 +73,7 @@ def _read(path: Path, world: World, words_used: int | None, has_word: np.ndarray
     for row, words in _rows(path):
         try:
             tokens = _encode(words[:words_used], nodes, later)
-            if has_word is not None and (
-                lacking := [w for w in words[:2] if not has_word[nodes[w] - FIRST_NODE]]
-            ):
+            if has_word is not None and (lacking := [w for w in words[:2] if not has_word[nodes[w] - FIRST_NODE]]):
                 raise InputError(f"the model has no word for intersection {lacking[0]!r}")
         except InputError as error:
             raise InputError(f"{path}, row {row}: {error}") from None
@@ -88,9 +82,7 @@ def _read(path: Path, world: World, words_used: int | None, has_word: np.ndarray
     if not lengths:
         raise InputError(f"{path}: no rides")
     if len(lengths) * max(lengths) > MAX_PADDED_WORDS:
-        raise InputError(
-            f"{path}: rides × the longest ride is over {MAX_PADDED_WORDS:,} words; split the file"
-        )
+        raise InputError(f"{path}: rides × the longest ride is over {MAX_PADDED_WORDS:,} words; split the file")
     padded = np.full((len(lengths), max(lengths)), END, np.int32)
     padded[np.arange(max(lengths)) < np.array(lengths)[:, None]] = flat
     return Rides.of(padded, np.array(lengths))

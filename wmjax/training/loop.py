@@ -53,9 +53,7 @@ def train(
 
     def spent(step: int, seconds: float) -> float:
         used, budget = (
-            (seconds, 60 * (DEFAULT_MINUTES if minutes is None else minutes))
-            if steps is None
-            else (step, steps)
+            (seconds, 60 * (DEFAULT_MINUTES if minutes is None else minutes)) if steps is None else (step, steps)
         )
         return used / budget if budget else 1.0
 
@@ -68,13 +66,7 @@ def train(
 
 def _start(world: World, folder: Path, recipe: Recipe) -> None:
     model = Transformer.random(architecture(recipe, world), recipe.seed)
-    history = {
-        "recipe": dataclasses.asdict(recipe),
-        "method": METHOD,
-        "steps": 0,
-        "seconds": 0.0,
-        "curve": [],
-    }
+    history = {"recipe": dataclasses.asdict(recipe), "method": METHOD, "steps": 0, "seconds": 0.0, "curve": []}
     assert recipe.longest_walk is not None
     taxi = Taxi(model, world, recipe.longest_walk, Card(folder.name, history))
     taxi.walks(1, split="held_out")  # a world with none is refused before anything is written
@@ -87,34 +79,24 @@ def _stored_recipe(taxi: Taxi, folder: Path, asked: Recipe | None) -> Recipe:
     stored = taxi.card.history["recipe"]
     for name, value in dataclasses.asdict(with_defaults(asked, taxi.world)).items() if asked else ():
         if value != stored[name]:
-            raise InputError(
-                f"{folder}: was started with {name}={stored[name]}, not {value}; choose another folder"
-            )
+            raise InputError(f"{folder}: was started with {name}={stored[name]}, not {value}; choose another folder")
     return Recipe(**stored)
 
 
 def _resume(
-    taxi: Taxi,
-    folder: Path,
-    asked: Recipe | None,
-    spent: Callable[[int, float], float],
-    checkpoint_seconds: float,
+    taxi: Taxi, folder: Path, asked: Recipe | None, spent: Callable[[int, float], float], checkpoint_seconds: float
 ) -> Taxi:
     recipe = _stored_recipe(taxi, folder, asked)
     step, seconds = taxi.card.history["steps"], taxi.card.history["seconds"]
     if spent(step, seconds) >= 1:
-        progress.console.print(
-            f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent."
-        )
+        progress.console.print(f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent.")
         return taxi
     if step:
         progress.console.print(f"Resuming {folder} at step {step:,}.")
 
     assert isinstance(taxi.model, Transformer)
     optimizer = checkpoint.load_optimizer(folder, jax.eval_shape(muon(recipe).init, taxi.model.params))
-    mesh = Mesh(
-        np.array(jax.local_devices()[: math.gcd(jax.local_device_count(), recipe.batch // 2)]), ("rows",)
-    )
+    mesh = Mesh(np.array(jax.local_devices()[: math.gcd(jax.local_device_count(), recipe.batch // 2)]), ("rows",))
     model, optimizer, world, plans = jax.device_put(
         (taxi.model, optimizer, taxi.world, plans_for_every_goal(taxi.world, taxi.longest_walk)),
         NamedSharding(mesh, PartitionSpec()),
@@ -124,9 +106,7 @@ def _resume(
     held_out = taxi.walks(_HELD_OUT_RIDES, split="held_out")
 
     columns = TextColumn("Training"), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    with Progress(
-        *columns, console=progress.console, transient=True, disable=not progress.console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=progress.console, transient=True, disable=not progress.console.is_terminal) as bar:
         task, began, saved_at = bar.add_task("", total=1), time.monotonic() - seconds, seconds
         while spent(step, seconds) < 1:
             shares = {each: spent(each, seconds) for each in range(step, step + _STEPS_PER_CALL)}
@@ -135,9 +115,7 @@ def _resume(
             model, optimizer, loss = update(model, optimizer, world, plans, step, rates, count)
             _require_finite(float(loss), folder, step)
             step, seconds = step + count, time.monotonic() - began
-            bar.update(
-                task, completed=spent(step, seconds), description=f"step {step:,}, KL {float(loss):.4f}"
-            )
+            bar.update(task, completed=spent(step, seconds), description=f"step {step:,}, KL {float(loss):.4f}")
             if seconds - saved_at >= checkpoint_seconds or spent(step, seconds) >= 1:
                 taxi = _checkpoint(
                     taxi.replace(model=jax.device_get(model)), optimizer, folder, held_out, step, seconds
@@ -157,12 +135,7 @@ def _checkpoint(taxi: Taxi, optimizer: Any, folder: Path, held_out: Rides, step:
     kl = held_out_kl(taxi, held_out)
     _require_finite(kl, folder, step)
     point = {"steps": step, "seconds": round(seconds, 3), "held_out_kl": kl}
-    history = {
-        **taxi.card.history,
-        **point,
-        "seconds": seconds,
-        "curve": [*taxi.card.history["curve"], point],
-    }
+    history = {**taxi.card.history, **point, "seconds": seconds, "curve": [*taxi.card.history["curve"], point]}
     taxi = taxi.replace(card=Card(taxi.card.name, history))
     checkpoint.overwrite(taxi, folder, optimizer=optimizer)
     progress.console.print(
@@ -180,28 +153,16 @@ def _update_function(recipe: Recipe, mesh: Mesh) -> Any:
     def summed_gradient(model: Transformer, batch: Any) -> Any:
         return jax.lax.psum(jax.value_and_grad(total_kl)(model, batch), "rows")
 
-    def one_step(
-        model: Transformer, optimizer: Any, world: World, plans: Plans, step: Array, rate: Array
-    ) -> Any:
+    def one_step(model: Transformer, optimizer: Any, world: World, plans: Plans, step: Array, rate: Array) -> Any:
         assert recipe.longest_walk is not None
-        batch = draw_batch(
-            world, plans, key_for(recipe.seed, "train", step), recipe.batch // 2, recipe.longest_walk
-        )
-        loss, gradient = jax.tree.map(
-            lambda total: total / batch.counts.sum().clip(1), summed_gradient(model, batch)
-        )
+        batch = draw_batch(world, plans, key_for(recipe.seed, "train", step), recipe.batch // 2, recipe.longest_walk)
+        loss, gradient = jax.tree.map(lambda total: total / batch.counts.sum().clip(1), summed_gradient(model, batch))
         changes, optimizer = transform.update(gradient.params, optimizer, model.params)
         params = jax.tree.map(lambda weight, change: weight + rate * change, model.params, changes)
         return model.replace(params=params), optimizer, loss
 
     def update(
-        model: Transformer,
-        optimizer: Any,
-        world: World,
-        plans: Plans,
-        step: Array,
-        rates: Array,
-        count: Array,
+        model: Transformer, optimizer: Any, world: World, plans: Plans, step: Array, rates: Array, count: Array
     ) -> Any:
         def advance(index: Array, carry: Any) -> Any:
             return one_step(carry[0], carry[1], world, plans, step + index, rates[index])

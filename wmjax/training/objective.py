@@ -32,9 +32,7 @@ def draw_batch(world: World, plans: Plans, key: PRNGKeyArray, rows: int, longest
     """Each row holds a walk of k moves and one of longest + 2 − k: lengths stay uniform, with no padding."""
     length_key, walk_key = jax.random.split(key)
     first = jax.random.randint(length_key, (rows,), SHORTEST_WALK, longest + 1)
-    rides, sound = draw_walks(
-        world, walk_key, jnp.concatenate([first, longest + SHORTEST_WALK - first]), longest
-    )
+    rides, sound = draw_walks(world, walk_key, jnp.concatenate([first, longest + SHORTEST_WALK - first]), longest)
     slot, first_tokens = jnp.arange(longest + SHORTEST_WALK + 4), first[:, None] + 2  # `end` is never read
     in_second = slot >= first_tokens
     ride, position = jnp.arange(rows)[:, None] + rows * in_second, slot - first_tokens * in_second
@@ -42,9 +40,7 @@ def draw_batch(world: World, plans: Plans, key: PRNGKeyArray, rows: int, longest
 
     plans, column = (ideal.plan(world, rides.goal, longest), ride) if plans is None else (plans, state.goal)
     usable = sound & ~is_held_out(rides.origin, rides.goal)
-    return Batch(
-        state, ideal.action_log_probs(world, plans, column, state), usable[ride] & (state.depth >= 0)
-    )
+    return Batch(state, ideal.action_log_probs(world, plans, column, state), usable[ride] & (state.depth >= 0))
 
 
 def total_kl(model: Model, batch: Batch) -> Float[Array, ""]:

@@ -22,9 +22,7 @@ def distances_to(world: World, goals: Int[np.ndarray, "goals"]) -> Int[np.ndarra
     table = np.empty((len(goals), world.n_nodes), np.int16)
     for start in range(0, len(goals), _GOALS_AT_ONCE):  # SciPy answers in float64
         part = slice(start, start + _GOALS_AT_ONCE)
-        table[part] = np.minimum(
-            csgraph.dijkstra(backwards, indices=goals[part], unweighted=True), UNREACHABLE
-        )
+        table[part] = np.minimum(csgraph.dijkstra(backwards, indices=goals[part], unweighted=True), UNREACHABLE)
     return table
 
 

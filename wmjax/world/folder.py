@@ -30,9 +30,7 @@ def save_world(world: World, folder: Path | str) -> None:
     require_vacant(Path(folder))
     ids = world.ids
     nodes = ((name, *place) for name, place in zip(ids, np.asarray(world.lat_lon).tolist(), strict=True))
-    edges = (
-        (ids[source], MOVES[move], ids[target]) for source, move, target in zip(*world.streets(), strict=True)
-    )
+    edges = ((ids[source], MOVES[move], ids[target]) for source, move, target in zip(*world.streets(), strict=True))
     with atomically(Path(folder)) as draft:
         draft.mkdir()
         _write_csv(draft / "nodes.csv", NODE_COLUMNS, nodes)
@@ -82,9 +80,7 @@ def _read_edges(path: Path, ids: list[str]) -> np.ndarray:
             raise InputError(f"{place}: unknown move {move!r}; the moves are {' '.join(MOVES)}")
         slot = node_of[source], MOVES.index(move.upper())
         if next_node[slot] not in (NO_STREET, node_of[target]):
-            raise InputError(
-                f"{place}: move {move} from {source!r} already leads to {ids[next_node[slot]]!r}"
-            )
+            raise InputError(f"{place}: move {move} from {source!r} already leads to {ids[next_node[slot]]!r}")
         next_node[slot] = node_of[target]
     if (next_node == NO_STREET).all():
         raise InputError(f"{path}: no streets")

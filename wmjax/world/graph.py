@@ -85,9 +85,7 @@ class World(Pytree):
         )
 
 
-def project(
-    lat_lon: Float[np.ndarray, "... 2"], centre: Float[np.ndarray, "2"]
-) -> Float[np.ndarray, "... 2"]:
+def project(lat_lon: Float[np.ndarray, "... 2"], centre: Float[np.ndarray, "2"]) -> Float[np.ndarray, "... 2"]:
     """Metres east and north of `centre`, on a plane: accurate at the scale of a city."""
     north, east = np.moveaxis(lat_lon - centre, -1, 0) * METRES_PER_DEGREE
     return np.stack([east * np.cos(np.radians(centre[0])), north], axis=-1)

@@ -39,9 +39,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, list[s
 def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     for row, line in enumerate(lines[:_HEADER_WITHIN], start=1):
         for separator in _SEPARATORS:
-            cells = next(
-                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-            )
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
             names = [_SYNONYMS.get(name, name) for name in (cell.strip().lower() for cell in cells)]
             if all(column in names for column in columns):
                 if twice := [column for column in columns if names.count(column) > 1]:
