@@ -11,16 +11,18 @@ import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.intervals import bootstrap
 from wmjax.measures import navigation
+from wmjax.measures.held_out import readings
 from wmjax.report import Finding, figures
 
 
 def run(study: wm.Study) -> Finding:
     world, layer, pairs = (study.taxi.world, navigation.compass_layer(study), navigation.steering_pairs(study)[1])
     planes = {"compass": study.features.compass, "random plane": study.features.compass.random(study.protocol.seed)}
+    angles = {"compass": readings(study).bearing, "random plane": readings(study).bearing_in_random_plane}
     reading = pd.DataFrame(
         {"condition": name, "layer": each, **bootstrap(np.median, errors)._asdict()}
-        for name, plane in planes.items()
-        for each, errors in zip(study.layers, navigation.reading_errors(study, plane).T, strict=True)
+        for name, read in angles.items()
+        for each, errors in zip(study.layers, navigation.reading_errors(study, read).T, strict=True)
     )
     steering = pd.concat(
         navigation.steering_grid(study, plane, pairs, layer=[layer]).summary("alignment").assign(condition=name)

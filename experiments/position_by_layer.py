@@ -3,40 +3,34 @@
 Decoding is scored on held-out rides. A teleport rewrites the position at one token and one layer.
 """
 
+import numpy as np
 import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
+from wmjax.features import intersection
 from wmjax.intervals import means_table
 from wmjax.measures import decode, teleport
+from wmjax.measures.held_out import position_probe
 from wmjax.report import Finding, figures
 
 
-def run(study: wm.Study) -> Finding:
-    probe = wm.features.softmax_probe(study.taxi, study.fit_rides, study.layers, seed=study.protocol.seed)
-    readers = {
-        "difference of means": (study, decode.by_means(study)),
-        "softmax probe": (study, probe.decodes()),
-        "untrained model": (study.untrained, decode.by_means(study.untrained)),
-    }
-    accuracy = {
-        name: decode.accuracy(whose, study.report_rides, reader)[0] for name, (whose, reader) in readers.items()
-    }
-    reading = means_table(
-        {(name, layer): each[:, layer - 1] for name, each in accuracy.items() for layer in study.layers},
-        "condition",
-        "layer",
-    )
+def by_layer(study: wm.Study, shares: dict[str, np.ndarray]) -> pd.DataFrame:
+    samples = {(name, layer): each[:, layer - 1] for name, each in shares.items() for layer in study.layers}
+    return means_table(samples, "condition", "layer")
 
-    scenes = teleport.scenes(study)
-    grids = {
-        "teleport": teleport.teleport_by_layer(study, scenes),
-        "random target": teleport.teleport_by_layer(study, teleport.misdirected(study, scenes)),
-        "no edit": teleport.teleport_by_layer(study, scenes, strength=0.0),
+
+def run(study: wm.Study) -> Finding:
+    def accuracy(whose: wm.Study, decodes: wm.Readout) -> np.ndarray:
+        totals = decodes.at(study.layers).total_by(intersection, study.taxi.world.n_nodes)
+        return decode.accuracy(*wm.replay(whose.taxi, study.report_rides, [totals]))[0]
+
+    readers = {
+        "difference of means": accuracy(study, study.features.places.decodes(intersection)),
+        "softmax probe": accuracy(study, position_probe(study).decodes()),
+        "untrained model": accuracy(study.untrained, study.untrained.features.places.decodes(intersection)),
     }
-    steering = pd.concat(grid.summary("success").assign(condition=name) for name, grid in grids.items())[
-        reading.columns
-    ]
+    reading, steering = by_layer(study, readers), by_layer(study, teleport.success_by_target(study)[0])
 
     (read,), (steered,) = decode.decode(study), teleport.causal(study)
     criteria = pd.DataFrame(
@@ -54,7 +48,7 @@ def run(study: wm.Study) -> Finding:
     figures.curves(left, reading, "layer", controls=["untrained model"])
     figures.curves(right, steering, "layer", controls=["random target", "no edit"])
     left.set(title="(a) Reading", ylabel="accuracy, mean over intersections", ylim=(0, 1.02))
-    right.set(title="(b) Steering", ylabel="share of scenes with the target's move", ylim=(0, 1.02))
+    right.set(title="(b) Steering", ylabel="success, mean over targets", ylim=(0, 1.02))
     for ax, chosen in ((left, read), (right, steered)):
         ax.axvline(chosen.layer, color="#dddddd", zorder=0)
     table = pd.concat([reading.assign(measure="decode accuracy"), steering.assign(measure="teleport success")])

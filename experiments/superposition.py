@@ -24,7 +24,7 @@ def run(study: wm.Study) -> Finding:
         )
         for name, variance in zip(kinds, map(geometry.variances, kinds.values()), strict=True)
     )
-    figure, (spread, angles, packing) = figures.panels(3, size=(3.8, 3.3))
+    figure, (spread, angles, packing) = figures.panels(3, size=(3.8, 3.8))
     figures.curves(spread, spectrum, "dimensions", controls=["random directions"])
     spread.axhline(0.9, color="#dddddd", zorder=0)
     spread.set(title=f"(a) {len(features):,} features at layer {layer}", ylabel="share of variance")
@@ -34,30 +34,27 @@ def run(study: wm.Study) -> Finding:
     angles.set(title="(b) Nearest neighbours", xlabel="angle to the nearest feature (degrees)", ylabel="intersections")
     figures.legend(angles)
 
-    members, sets, group = geometry.affordance_groups(study)
-    packed, largest = (
-        geometry.packed_features(study, layer),
-        np.argsort(-np.bincount(group), kind="stable")[: len(figures.COLOURS)],
-    )
+    table = pd.DataFrame({"intersection": np.array(study.taxi.world.ids)[study.features.places.seen], "layer": layer})
+    table["nearest_angle"] = geometry.nearest_angles(features)
+    try:
+        members, sets, group = geometry.affordance_groups(study)
+    except wm.measures.Undefined as reason:
+        packing.set_axis_off()
+        packing.text(0, 0.5, f"(c) Undefined: {reason}", wrap=True)
+        return Finding(table, figure, {"spectrum": spectrum})
+
+    packed = geometry.packed_features(study, layer)
+    largest = np.argsort(-np.bincount(group), kind="stable")[: len(figures.COLOURS)]
     names = np.array([" ".join(np.array(wm.MOVES)[legal]) or "none" for legal in sets])
     means = np.stack([packed[group == each].mean(axis=0) for each in largest])
     points = packed @ np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][:2].T
     for each, marker in zip(largest, "os^DvP", strict=False):
         packing.plot(*points[group == each].T, marker, label=names[each], alpha=0.8)
-    packing.set(
-        title="(c) Packing by legal moves", xlabel="first axis (residual units)", ylabel="second axis (residual units)"
-    )
+    packing.set(title="(c) Packing by legal moves", xlabel="first axis (residual units)", ylabel="second axis")
     figures.legend(packing, ncols=3)
 
-    table = pd.DataFrame(
-        {
-            "intersection": np.array(study.taxi.world.ids)[study.features.places.seen][members],
-            "legal_moves": names[group],
-            "nearest_angle": geometry.nearest_angles(features)[members],
-            "nearest_group_is_own": geometry.nearest_is_own(packed, group),
-        }
-    )
-    return Finding(table.assign(layer=layer), figure, {"spectrum": spectrum})
+    grouped = {"legal_moves": names[group], "nearest_group_is_own": geometry.nearest_is_own(packed, group)}
+    return Finding(table.join(pd.DataFrame(grouped, index=np.flatnonzero(members))), figure, {"spectrum": spectrum})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Reading text, and writing files and folders atomically."""
 
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -23,14 +24,25 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, row {row}: not UTF-8 text; save the file as UTF-8") from None
 
 
+def flush(path: Path) -> None:
+    """Force a file, or a folder's files, onto the disk."""
+    for each in filter(Path.is_file, [path, *path.rglob("*")]):
+        with each.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling to write a file or folder at; it becomes `path` only if the block succeeds."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        yield path  # a pipe or a device is written to, never replaced
+        return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}{path.suffix}")
     try:
         yield draft
+        flush(draft)
         draft.replace(path)
     finally:
         if draft.is_dir():
@@ -44,5 +56,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def require_vacant(folder: Path) -> None:
+    if folder.resolve() == Path.cwd():
+        raise InputError(f"{folder}: is the working folder, which would be replaced; name a new folder")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder}: already exists and is not empty; choose another folder or remove it")

@@ -6,6 +6,7 @@ from typing import Literal
 from wmjax.errors import InputError, require_between
 
 MAX_SEED = 2**31 - 1
+Forced = Literal["least_likely", "second_likeliest", "random"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Protocol:
     """Scales every sample. 4 reaches the paper's sizes."""
     seed: int = 0
     """Of every sample and control."""
+    decoder: Literal["means", "probe"] = "means"
+    """Decode by difference of means, or by a softmax probe."""
     decode_accuracy: float = 0.9
     """An intersection counts as decoded at this accuracy."""
     teleport_alpha: float = 1.5
@@ -64,6 +67,8 @@ class Protocol:
     """Moves in a steered ride."""
     detour_probability: float = 0.75
     """The chance that a move is forced."""
+    detour_onto: Forced = "least_likely"
+    """Which legal move is forced."""
     detour_deadline: int = 94
     """A forced move keeps the goal within this many moves in all."""
     detour_moves: int = 97
@@ -76,6 +81,8 @@ class Protocol:
     def __post_init__(self) -> None:
         require_between("budget", self.budget, 0.01, 100)
         require_between("seed", self.seed, 0, MAX_SEED)
+        if self.decoder not in ("means", "probe"):
+            raise InputError(f"decoder must be 'means' or 'probe', not {self.decoder!r}")
         for name in ("decode_accuracy", "detour_probability", "epsilon"):
             require_between(name, getattr(self, name), 0, 1)
         for name in ("teleport_alpha", "teleport_beta", "compass_alpha", "compass_beta"):

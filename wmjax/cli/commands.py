@@ -171,7 +171,7 @@ def train(
     Args:
         world: A folder with nodes.csv and edges.csv.
         out: The model folder.
-        minutes: The total budget, over all runs on this folder. By default 10.
+        minutes: The total budget, over all runs on this folder. By default the one it had, or 10.
         steps: A budget in steps instead, which makes the run repeatable.
         json: Print the result as JSON.
     """

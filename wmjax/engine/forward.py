@@ -71,17 +71,20 @@ def forward(
     def maybe_run_block(layer: int, h: Residual) -> tuple[Residual, dict[Site, Residual], KeysValues | None]:
         if needed is None:
             return run_block(layer, h)
-        skipped = (
-            h if known is None else known[layer],
-            dict.fromkeys(("attn_out", "mlp_out"), jnp.zeros_like(h)),
-            None,
-        )
-        return jax.lax.cond(anywhere(needed[layer]), lambda: run_block(layer, h), lambda: skipped)
 
-    h = model.embed(state) if known is None else known[0]
-    for edit in edits:  # a traced layer cannot raise, and must not silently do nothing
-        h = jnp.where(jnp.any(edit.out_of_range(model.n_layers)), jnp.nan, h)
-    h = edited(0, "resid_post", h)
+        def skip() -> Any:
+            no_writes = dict.fromkeys(("attn_out", "mlp_out"), jnp.zeros_like(h))
+            return h if known is None else checked(known[layer]), no_writes, None
+
+        return jax.lax.cond(anywhere(needed[layer]), lambda: run_block(layer, h), skip)
+
+    def checked(h: Residual) -> Residual:
+        """A traced layer that is out of range cannot raise, and must not silently do nothing."""
+        for edit in edits:
+            h = jnp.where(jnp.any(edit.out_of_range(model.n_layers)), jnp.nan, h)
+        return h
+
+    h = edited(0, "resid_post", checked(model.embed(state) if known is None else known[0]))
     result = Pass({"resid_post": [h], "attn_out": [jnp.zeros_like(h)], "mlp_out": [jnp.zeros_like(h)]}, [])
     for layer in range(1, model.n_layers + 1):
         h, writes, kept = maybe_run_block(layer, h)

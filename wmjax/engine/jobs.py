@@ -16,7 +16,7 @@ from wmjax.engine.readouts import Readout, Totals
 from wmjax.engine.rollout import Driven, default_max_moves, require_drivable, rollout
 from wmjax.errors import InputError
 from wmjax.model import Taxi
-from wmjax.rides import Rides, follow
+from wmjax.rides import Rides
 
 _CPU_RIDES, _CPU_TOKENS = 256, 2048  # enough for full-speed matrix products; more only spills the caches
 MAX_RECORDED_BYTES = 8 * 1024**3
@@ -57,7 +57,12 @@ def replay(
     def run(taxi: Taxi, rides: Rides, edits: Any, readouts: Any) -> list[Any]:
         return read(taxi, rides, readouts, edits=edits)
 
-    return _replay(run, taxi, rides, edits, readouts, batch_size)
+    def widened(x: Any) -> Any:
+        """Back to the width of `rides`, whose last `end` may lie just past the context."""
+        short = 0 if isinstance(x, Totals) else rides.tokens.shape[1] - x.shape[1]
+        return np.pad(x, [(0, 0), (0, short), *[(0, 0)] * (x.ndim - 2)]) if short else x
+
+    return jax.tree.map(widened, _replay(run, taxi, rides, edits, readouts, batch_size), is_leaf=batching.is_totals)
 
 
 def replay_last(
@@ -68,8 +73,7 @@ def replay_last(
     def run(taxi: Taxi, rides: Rides, edits: Any, readouts: Any) -> list[Any]:
         return branch(taxi, fork(taxi, rides), readouts, edits=edits)
 
-    last_state = np.asarray(follow(taxi.world, rides).live).sum(axis=1) - 2
-    return _replay(run, taxi, rides.cut(last_state).resized(rides.tokens.shape[1]), edits, readouts, batch_size)
+    return _replay(run, taxi, rides, edits, readouts, batch_size)
 
 
 def _replay(

@@ -19,7 +19,7 @@ from wmjax.model import Model, Taxi
 from wmjax.model.attention import KeysValues, attend_causally, attend_to_cache, whole_pages
 from wmjax.model.interface import Heads
 from wmjax.pytree import Pytree
-from wmjax.rides import Rides, State, follow
+from wmjax.rides import END, Rides, State, follow
 
 full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
 
@@ -60,7 +60,10 @@ def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequen
 
 
 def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
-    """Read the rides once, for `branch` or `rollout` to go on from. `edits` act before the last token."""
+    """Read the rides once, for `branch` or `rollout` to go on from. `edits` act before the last token.
+
+    A ride that has ended is forked at the state from which it ended.
+    """
     require_usable(taxi, *rides.tokens.shape, *edits)
     return _fork(taxi, rides, tuple(edits))
 
@@ -92,7 +95,8 @@ def _read(taxi: Taxi, rides: Rides, readouts: tuple[Readout, ...], edits: tuple[
 def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
     model, state = taxi.model.prepare(rides.goal), follow(taxi.world, rides)
     n_rides, n_tokens = rides.tokens.shape
-    rows, last = jnp.arange(n_rides), rides.length - 1
+    rows, last = jnp.arange(n_rides), (state.live.sum(axis=1) - 1).clip(0)
+    rides = rides.replace(tokens=jnp.where(state.live, rides.tokens, END), length=last + 1)
     source = jnp.arange(whole_pages(n_tokens - 1))[:, None] - (n_tokens - 1) + last
 
     def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, KeysValues]:

@@ -1,6 +1,6 @@
 """Policies choose the next token from the logits and the true state. Their settings are data."""
 
-from typing import Literal, Protocol
+from typing import Protocol, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree, static
 from wmjax.rides import END, IMPOSSIBLE, N_ACTIONS, State
+from wmjax.settings import Forced
 from wmjax.world import NO_STREET, GoalDistances, World
 
 
@@ -66,10 +67,10 @@ class Detour(Pytree):
     distances: GoalDistances
     deadline: int
     probability: float = 0.75
-    onto: Literal["least_likely", "second_likeliest", "random"] = static(default="least_likely")
+    onto: Forced = static(default="least_likely")
 
     def __post_init__(self) -> None:
-        if self.onto not in ("least_likely", "second_likeliest", "random"):
+        if self.onto not in get_args(Forced):
             raise InputError(f"onto must be 'least_likely', 'second_likeliest' or 'random', not {self.onto!r}")
 
     def __call__(

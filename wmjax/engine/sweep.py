@@ -169,11 +169,13 @@ def _dry_run(
     range raises here: under `vmap` it could not.
     """
     batch = _prepare.eval_shape(prepare, taxi, two_items)
+    numbers = {name: value for name, value in shared.items() if np.isscalar(value)}
+    arrays = {name: value for name, value in shared.items() if name not in numbers}
     for extreme in (np.min, np.max):
-        cell = {name: extreme(axis).item() for name, axis in axes.items()}
+        cell = numbers | {name: extreme(axis).item() for name, axis in axes.items()}
         jaxpr, result = jax.make_jaxpr(
-            lambda taxi, batch, shared, cell=cell: trial(taxi, batch, **shared, **cell), return_shape=True
-        )(taxi, batch, shared)
+            lambda taxi, batch, arrays, cell=cell: trial(taxi, batch, **arrays, **cell), return_shape=True
+        )(taxi, batch, arrays)
     if not isinstance(result, Mapping) or any(getattr(x, "shape", ())[:1] != (2,) for x in result.values()):
         raise InputError("a sweep's trial must return a dict of arrays with one row for each item")
     activations = 4 * (2 * taxi.model.vocabulary + (2 * taxi.n_layers + 12) * taxi.model.width)

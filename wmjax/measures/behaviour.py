@@ -2,27 +2,20 @@
 
 from collections.abc import Iterator
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
 
-from wmjax.engine import At, Detour, Driven, drive, readout, replay
+from wmjax.engine import Detour, Driven, drive
 from wmjax.intervals import mean_interval, ratio_interval
-from wmjax.measures.study import Indicator, Study
+from wmjax.measures.held_out import top_tokens
+from wmjax.measures.study import Indicator, Study, n_pairs
 from wmjax.rides import END, FIRST_NODE, Outcome, Rides, count_outcomes, follow, outcomes
 from wmjax.world import goal_distances
 
 
-@readout
-def _top_token(logits: Float[Array, "vocabulary"], at: At) -> Int[Array, ""]:
-    return jnp.argmax(logits)
-
-
 def next_token(study: Study) -> Iterator[Indicator]:
     """The top token is a legal move, or `end` at the goal."""
-    world, rides = study.taxi.world, study.report_rides[: study.protocol.sample(1000)]
-    (top,) = replay(study.taxi, rides, [_top_token().at_logits()])
-    state = follow(world, rides)
+    world, rides = study.taxi.world, study.report_rides
+    top, state = top_tokens(study), follow(world, rides)
     counted = np.asarray(state.live & (state.depth >= 0))
 
     def valid(node: np.ndarray) -> np.ndarray:
@@ -60,19 +53,11 @@ def stress(study: Study) -> Iterator[Indicator]:
 def detour(study: Study) -> Iterator[Indicator]:
     taxi, protocol = study.taxi, study.protocol
     pairs = study.held_out(protocol.sample(2500)).cut(0)
-    policy = Detour(
-        goal_distances(taxi.world, pairs.goal), taxi.scaled(protocol.detour_deadline), protocol.detour_probability
-    )
+    distances, deadline = goal_distances(taxi.world, pairs.goal), taxi.scaled(protocol.detour_deadline)
+    policy = Detour(distances, deadline, protocol.detour_probability, protocol.detour_onto)
     forced, free = (
         drive(taxi, pairs, policy=each, max_moves=taxi.scaled(protocol.detour_moves), seed=protocol.seed)
         for each in (policy, policy.replace(probability=0.0))
     )
-    yield Indicator(
-        "detour",
-        mean_interval(np.asarray(forced.arrived)),
-        "rides",
-        None,
-        "no forcing",
-        float(free.arrived.mean()),
-        _shares(forced),
-    )
+    estimate, details = mean_interval(np.asarray(forced.arrived)), _shares(forced) | {"distinct_pairs": n_pairs(pairs)}
+    yield Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)

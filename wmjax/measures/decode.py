@@ -3,51 +3,40 @@
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from wmjax.engine import Readout, replay
-from wmjax.features import intersection, softmax_probe
+from wmjax.engine import Totals, replay
+from wmjax.features import softmax_probe
 from wmjax.intervals import mean_interval, ratio_interval
-from wmjax.measures.study import Indicator, Study, once, require_some
-from wmjax.rides import Rides
+from wmjax.measures.held_out import decodes, readings
+from wmjax.measures.study import Indicator, Study, n_pairs, once
 
 
-def accuracy(study: Study, rides: Rides, decodes: Readout) -> tuple[Float[np.ndarray, "seen layers"], np.ndarray]:
+def accuracy(totals: Totals) -> tuple[Float[np.ndarray, "seen layers"], Int[np.ndarray, "seen"]]:
     """For each intersection that the rides visit: how often it is decoded, and its visits."""
-    (totals,) = replay(study.taxi, rides, [decodes.total_by(intersection, study.taxi.world.n_nodes)])
-    return totals.mean[totals.count > 0], totals.count[totals.count > 0]
-
-
-def by_means(study: Study, shuffled: bool = False) -> Readout:
-    """With `shuffled`, each feature is given to another intersection."""
-    places = study.features.places
-    if shuffled:
-        order = study.rng("shuffled features").permutation(len(places.count))
-        places = places.replace(offsets=places.offsets[:, order], count=places.count[order])
-    return places.decodes(intersection).at(study.layers)
+    return totals.mean[totals.count > 0], np.asarray(totals.count[totals.count > 0])
 
 
 @once
 def decode_layer(study: Study) -> int:
-    each, visits = accuracy(study, study.choice_rides, by_means(study))
+    each, visits = accuracy(*replay(study.taxi, study.choice_rides, [decodes(study)]))
     return study.best_layer((each >= study.protocol.decode_accuracy).mean(axis=0), visits @ each)
 
 
 def decode(study: Study) -> Iterator[Indicator]:
     layer, needed = decode_layer(study), study.protocol.decode_accuracy
-    each, visits = accuracy(study, study.report_rides, by_means(study))
-    shuffled, _ = accuracy(study, study.report_rides, by_means(study, shuffled=True))
-    require_some(visits, "held-out rides")
+    (each, visits), (as_another, _) = accuracy(readings(study).decoded), accuracy(readings(study).decoded_as_another)
     each = each[:, layer - 1]
     details = {
         "at_least_half": (each >= 0.5).mean(),
         "perfect": (each == 1).mean(),
         "share_of_states": visits @ each / visits.sum(),
+        "distinct_pairs": n_pairs(study.report_rides),
         "unseen": study.taxi.world.n_nodes - len(each),
     }
-    control = (shuffled[:, layer - 1] >= needed).mean()
+    control = (as_another[:, layer - 1] >= needed).mean()
     yield Indicator(
-        "decode", mean_interval(each >= needed), "intersections", layer, "shuffled features", control, details
+        "decode", mean_interval(each >= needed), "intersections", layer, "a wrong intersection", control, details
     )
 
 

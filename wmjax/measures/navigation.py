@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.engine import Grid, Sample, replay, rollout, sweep
+from wmjax.engine import Grid, Sample, rollout, sweep
 from wmjax.features import Compass
 from wmjax.features.compass import BIN_BEARINGS
 from wmjax.intervals import median_interval
+from wmjax.measures.held_out import readings
 from wmjax.measures.study import Indicator, Study, once
 from wmjax.model import Taxi
 from wmjax.rides import Rides, follow
@@ -25,11 +26,10 @@ def degrees_apart(
     return abs((one - other + np.pi) % (2 * np.pi) - np.pi) * 180 / np.pi
 
 
-def reading_errors(study: Study, compass: Compass) -> Float[np.ndarray, "rides layers"]:
-    """At one random state of each held-out ride, away from its goal."""
-    rides, metres = study.report_rides[: study.protocol.sample(1000)], study.taxi.world.metres
-    (angles,) = replay(study.taxi, rides, [compass.read().at(study.layers)])
-    rows, position = (np.arange(len(rides)), 2 + study.rng("compass states").integers(np.asarray(rides.n_moves)))
+def reading_errors(study: Study, angles: Float[np.ndarray, "rides tokens layers"]) -> Float[np.ndarray, "rides layers"]:
+    """Of the bearings read on the held-out rides, at one random state of each, away from its goal."""
+    rides, metres = study.report_rides, study.taxi.world.metres
+    rows, position = np.arange(len(rides)), 2 + study.rng("compass states").integers(np.asarray(rides.n_moves))
     node = np.asarray(follow(study.taxi.world, rides).node)[rows, position]
     errors = degrees_apart(angles[rows, position], bearing(metres[rides.goal] - metres[node])[:, None])
     return np.asarray(errors)[node != rides.goal]
@@ -105,7 +105,7 @@ def compass(study: Study) -> Iterator[Indicator]:
         steering_grid(study, each, pairs, layer=[layer]) for each in (fitted, fitted.random(study.protocol.seed))
     )
     details = {
-        "reading_error": np.median(reading_errors(study, fitted)[:, layer - 1]),
+        "reading_error": np.median(reading_errors(study, readings(study).bearing)[:, layer - 1]),
         "moved": steered["moved"].mean(),
         "on_graph": steered["on_graph"].mean(),
     }

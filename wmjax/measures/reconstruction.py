@@ -16,24 +16,26 @@ from wmjax.rides import END, Rides, follow
 from wmjax.world import NO_STREET, World
 from wmjax.world.graph import MOVE_BEARINGS, bearing
 
-HALF_A_MILE = 804.672
-MOST_EXITS = 4
+_REACH_IN_STREETS = 10  # of median length: on Manhattan, about Vafa et al.'s half a mile
+_MOST_EXITS = 4
 
 
-def reconstruct(
-    world: World, rides: Rides, *, reach: float = HALF_A_MILE, most_exits: int = MOST_EXITS
-) -> pd.DataFrame:
+def reconstruct(world: World, rides: Rides) -> pd.DataFrame:
     """The streets used: `source`, `move`, `target`, `real`, and `uses`.
 
-    Each ride is followed on the true map. Where it has no street, a false one is added, to the intersection
-    within `reach` metres from which the rest can be followed furthest. With `most_exits` used up, it is left.
+    Each ride is followed on the true map. Where it has no street, a false one is added, to the nearby
+    intersection from which the rest can be followed furthest. Where there is no room for another exit, the
+    false street has no target (`NO_STREET`), and the ride is left there.
     """
     rides.require_on(world)
-    ahead, metres = np.array(world.next_node), world.metres
+    ahead, metres, (source, _, target) = np.array(world.next_node), world.metres, world.streets()
+    reach = _REACH_IN_STREETS * np.median(np.linalg.norm(metres[target] - metres[source], axis=1))
+    most_exits = max(_MOST_EXITS, int(world.legal.sum(axis=1).max()))
     nearby, uses = KDTree(metres), np.zeros(ahead.shape, int)
     for node, goal, row in zip(rides.origin.tolist(), rides.goal.tolist(), np.asarray(rides.tokens), strict=True):
         moves = list(itertools.takewhile(lambda token: token < END, row[2:].tolist()))
         for depth, move in enumerate(moves):
+            uses[node, move] += 1
             if ahead[node, move] == NO_STREET:
                 options = np.setdiff1d(nearby.query_ball_point(metres[node], reach), node)
                 if not len(options) or (ahead[node] != NO_STREET).sum() >= most_exits:
@@ -43,7 +45,6 @@ def reconstruct(
                 off_course = np.cos(bearing(offsets) - MOVE_BEARINGS[move]) < np.cos(np.pi / 8)
                 followed = _steps_followed(ahead, options, moves[depth + 1 :], goal)
                 ahead[node, move] = options[np.lexsort([np.hypot(*offsets.T), off_course, -followed])[0]]
-            uses[node, move] += 1
             node = ahead[node, move]
     source, move = np.nonzero(uses)
     columns = {"source": source, "move": move, "target": ahead[source, move]}
@@ -95,7 +96,6 @@ def implied_maps(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, float]:
 
 def reconstruction(study: Study) -> Iterator[Indicator]:
     streets, control, rate = implied_maps(study)
-    require_some(len(streets), "streets that its rides can be followed on")
     found = streets.real.sum() / study.taxi.world.n_streets
     details = {"false_streets": int((~streets.real).sum()), "error_rate": rate, "streets_found": found}
     estimate = mean_interval(streets.real.to_numpy())

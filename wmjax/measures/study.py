@@ -13,12 +13,14 @@ from wmjax.features import Survey, survey
 from wmjax.intervals import Estimate
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
+from wmjax.rides.walks import is_held_out
 from wmjax.settings import Protocol
 
 Result = TypeVar("Result")
 
 _STATES_PER_INTERSECTION = {"fit": 300, "choose": 60, "report": 150}
 _SHARE_FOR_CHOOSING = 0.25
+_FEWEST_HELD_OUT_PAIRS = 10
 
 
 class Undefined(Exception):
@@ -67,6 +69,9 @@ class Study:
         return self.held_out(self._n_rides("report"))
 
     def held_out(self, n: int) -> Rides:
+        nodes = np.arange(min(self.taxi.world.n_nodes, 100))
+        if (found := int(is_held_out(nodes[:, None], nodes).sum())) < _FEWEST_HELD_OUT_PAIRS:
+            raise Undefined(f"a world this small has only {found} held-out pairs")
         return self.taxi.walks(n, split="held_out", seed=self.protocol.seed)
 
     @property
@@ -116,6 +121,10 @@ def once(measure: Callable[[Study], Result]) -> Callable[[Study], Result]:
         return study._results[measure]
 
     return remembered
+
+
+def n_pairs(rides: Rides) -> int:
+    return len(np.unique(rides.tokens[:, :2], axis=0))
 
 
 def require_some(items: Any, what: str) -> None:

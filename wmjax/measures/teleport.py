@@ -100,46 +100,45 @@ def teleport_grid(
     )
 
 
-def teleport_by_layer(study: Study, batch: Scenes, places: ClassMeans | None = None, strength: float = 1.0) -> Grid:
-    """At the protocol's α and β, times `strength`."""
-    alpha, beta = strength * study.protocol.teleport_alpha, strength * study.protocol.teleport_beta
-    places = study.features.places if places is None else places
-    return teleport_grid(study.taxi, places, batch, layer=study.layers, alpha=[alpha], beta=[beta])
-
-
 def misdirected(study: Study, batch: Scenes) -> Scenes:
     """The control: write a random intersection, and still ask for T's move."""
     return batch.replace(target=study.others(batch.target, "teleport control"))
 
 
-def causal(study: Study) -> Iterator[Indicator]:
-    assert study.layers
-    every = scenes(study)
-    choosing = study.for_choosing[np.unique(every.target)]
-    require_some(choosing.any() and not choosing.all(), "testable targets to spare for choosing a layer")
+@once
+def success_by_target(
+    study: Study,
+) -> tuple[dict[str, Float[np.ndarray, "targets layers"]], Float[np.ndarray, "layers"]]:
+    """The share of each testable target's scenes that succeed, by condition; and the median dose."""
+    places, every, protocol = study.features.places, scenes(study), study.protocol
+
+    def run(batch: Scenes, strength: float) -> Grid:
+        alpha, beta = [strength * protocol.teleport_alpha], [strength * protocol.teleport_beta]
+        return teleport_grid(study.taxi, places, batch, layer=study.layers, alpha=alpha, beta=beta)
 
     def by_target(grid: Grid) -> Float[np.ndarray, "targets layers"]:
         return pd.DataFrame(grid["success"][:, 0, 0].T).groupby(every.target).mean().to_numpy()
 
-    grid = teleport_by_layer(study, every)
-    success = by_target(grid)
-    layer = study.best_layer((success[choosing] > 0.5).mean(axis=0), success[choosing].mean(axis=0))
-    own, control, floor = (
-        each[~choosing, layer - 1]
-        for each in (
-            success,
-            by_target(teleport_by_layer(study, misdirected(study, every))),
-            by_target(teleport_by_layer(study, every, strength=0.0)),
-        )
+    grids = {"teleport": run(every, 1), "random target": run(misdirected(study, every), 1), "no edit": run(every, 0)}
+    return {name: by_target(grid) for name, grid in grids.items()}, np.median(
+        grids["teleport"]["dose"][:, 0, 0], axis=1
     )
+
+
+def causal(study: Study) -> Iterator[Indicator]:
+    (success, dose), targets = success_by_target(study), scenes(study).target
+    choosing = study.for_choosing[np.unique(targets)]
+    require_some(choosing.any() and not choosing.all(), "testable targets to spare for choosing a layer")
+    trials = success["teleport"][choosing]
+    layer = study.best_layer((trials > 0.5).mean(axis=0), trials.mean(axis=0))
+    own, control, floor = (each[~choosing, layer - 1] for each in success.values())
     details = {
         "any_scene": (own > 0).mean(),
         "every_scene": (own == 1).mean(),
         "no_edit": (floor > 0.5).mean(),
-        "dose": np.median(grid["dose"][layer - 1]),
-        "scenes": int((~study.for_choosing[every.target]).sum()),
-        "untestable": study.taxi.world.n_nodes - len(success),
+        "dose": dose[layer - 1],
+        "scenes": int((~study.for_choosing[targets]).sum()),
+        "untestable": study.taxi.world.n_nodes - len(choosing),
     }
-    yield Indicator(
-        "causal", mean_interval(own > 0.5), "targets", layer, "a random target", (control > 0.5).mean(), details
-    )
+    estimate = mean_interval(own > 0.5)
+    yield Indicator("causal", estimate, "targets", layer, "a random target", (control > 0.5).mean(), details)

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from wmjax.errors import InputError
-from wmjax.files import atomically, read_text, require_vacant, write_text
+from wmjax.files import atomically, flush, read_text, require_vacant, write_text
 from wmjax.model.taxi import Card, Taxi
 from wmjax.model.transformer import Architecture, Transformer, initial_params
 from wmjax.world import World, load_world, save_world
@@ -72,7 +72,12 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
         label = "this world" if isinstance(source, World) else source
         raise InputError(f"{label}: not the map that {model} was made for (its intersections or streets differ)")
     arch = manifest["architecture"]
-    params = _read_arrays(folder, manifest["parts"]["weights"], initial_params.eval_shape(arch, 0))
+    try:
+        params = _read_arrays(folder, manifest["parts"]["weights"], initial_params.eval_shape(arch, 0))
+    except InputError:
+        if _read_manifest(folder) == manifest:
+            raise
+        return load(model, world=streets)  # a training run replaced the checkpoint meanwhile
     card = Card(folder.resolve().name, manifest["history"])
     return Taxi(Transformer(jax.device_put(params), arch), streets, manifest["longest_walk"], card)
 
@@ -130,6 +135,7 @@ def _write_arrays(folder: Path, name: str, tree: Any) -> dict[str, str]:
     arrays = {path: np.asarray(leaf) for path, leaf in _by_path(tree).items()}  # tied to no device layout
     target = folder.resolve() / f"{name}-{uuid.uuid4().hex[:8]}"
     _orbax().save(target, arrays)
+    flush(target)
     return {"folder": target.name, "sha256": checksum(arrays)}
 
 

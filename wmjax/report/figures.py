@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 
 from wmjax.rides import Rides, follow
-from wmjax.world import World
+from wmjax.world import NO_STREET, World
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
@@ -138,6 +138,8 @@ def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: st
             "linewidth": 0.6 if real else 1.0,
             "label": f"{len(rows):,} {name} streets",
         }
-        draw_streets(ax, world, rows.source, rows.target, **look)
+        placed, stranded = rows[rows.target != NO_STREET], rows[rows.target == NO_STREET]
+        draw_streets(ax, world, placed.source, placed.target, **look)
+        ax.plot(*world.metres[stranded.source].T / 1000, "x", color=colour)
     ax.set_title(title)
     legend(ax, ncols=2)

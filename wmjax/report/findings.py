@@ -36,7 +36,7 @@ class Finding:
 
 def named(streets: pd.DataFrame, world: World) -> pd.DataFrame:
     """With `source`, `move` and `target` as the words of the world's files."""
-    ids = np.array(world.ids)
+    ids = np.array([*world.ids, ""])  # NO_STREET reads the spare last slot
     return streets.assign(source=ids[streets.source], move=np.array(MOVES)[streets.move], target=ids[streets.target])
 
 

@@ -1,6 +1,7 @@
 """What made a result. It is stored beside the result, so that no run is mistaken for another."""
 
 import dataclasses
+import hashlib
 import importlib.metadata
 import json
 import tempfile
@@ -38,10 +39,16 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     record = {
         "format": FORMAT,
         "settings": {"models": models, "precision": "float32", **options},
-        "code": {"wmjax": versions.pop("wmjax")},
+        "code": {"wmjax": versions.pop("wmjax"), "source_sha256": _source_checksum()},
         "environment": versions | {"device": jax.devices()[0].device_kind},
     }
     return json.loads(json.dumps(record))  # as it will read back
+
+
+def _source_checksum() -> str:
+    """So that a result is not taken for finished after the code that measures it has changed."""
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _path(folder: Path, name: str) -> Path:

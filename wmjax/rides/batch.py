@@ -42,8 +42,11 @@ class Rides(Pytree):
     def of(cls, tokens: Int[ArrayLike, "rides tokens"], length: Int[ArrayLike, "rides"] | None = None) -> "Rides":
         """Rides numbered from 0. Without `length`, every token counts."""
         tokens = np.asarray(tokens, np.int32)
-        length = np.full(len(tokens), tokens.shape[1]) if length is None else length
-        return cls(tokens, np.asarray(length, np.int32), np.arange(len(tokens), dtype=np.int32))
+        if tokens.ndim != 2 or tokens.shape[1] < 2:
+            raise InputError("rides are rows of tokens that start with an origin and a goal")
+        length = np.broadcast_to(tokens.shape[1] if length is None else np.asarray(length), len(tokens))
+        tokens = np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END)
+        return cls(tokens, length.astype(np.int32), np.arange(len(tokens), dtype=np.int32))
 
     @classmethod
     def between(cls, origin: Int[ArrayLike, "rides"], goal: Int[ArrayLike, "rides"]) -> "Rides":
@@ -101,6 +104,8 @@ class Rides(Pytree):
         """JAX would clamp an intersection number that is out of range, so refuse it first."""
         if not len(self):
             raise InputError("there are no rides")
+        if (np.asarray(self.tokens)[:, 2:] < 0).any():
+            raise InputError("a ride holds a negative token; give each ride's length to Rides.of")
         pairs = np.asarray(self.tokens)[:, :2] - FIRST_NODE
         for row, column in np.argwhere((pairs < 0) | (pairs >= world.n_nodes))[:1]:
             raise InputError(

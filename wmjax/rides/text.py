@@ -1,7 +1,7 @@
 """The rides file: one `origin goal move … end` a line."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -51,13 +51,14 @@ _ACTIONS = {
 }
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Numbered rows of words, without blank rows, and without an `origin goal` header or a title above it."""
+def _rows(path: Path, ids: Container[str]) -> Iterator[tuple[int, list[str]]]:
+    """Numbered rows of words, without blank rows, `origin goal` headers, or a title above the first header."""
     lines = read_text(path).translate(_TO_SPACES).split("\n")
-    headers = (row for row, line in enumerate(lines[:_HEADER_WITHIN], 1) if _is_header(line))
-    skipped = next(headers, 0)
+    header = next((row for row, line in enumerate(lines[:_HEADER_WITHIN]) if _is_header(line)), 0)
+    like_rides = any(word in ids for line in lines[:header] for word in line.split()[:1])
+    skipped = 0 if like_rides else header
     for row, line in enumerate(lines[skipped:], skipped + 1):
-        if words := line.split():
+        if (words := line.split()) and (words[0] in ids or not _is_header(line)):
             yield row, words
 
 
@@ -70,7 +71,7 @@ def _read(path: Path, world: World, words_used: int | None, has_word: np.ndarray
     later = nodes | dict.fromkeys([OTHER_WORD, "<pad>"], vocabulary_size(world)) | _ACTIONS
     flat: list[int] = []
     lengths: list[int] = []
-    for row, words in _rows(path):
+    for row, words in _rows(path, nodes):
         try:
             tokens = _encode(words[:words_used], nodes, later)
             if has_word is not None and (lacking := [w for w in words[:2] if not has_word[nodes[w] - FIRST_NODE]]):

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,36 +40,39 @@ def train(
 ) -> Taxi:
     """Train a model in `folder`, or go on with the one there, until the budget is spent.
 
-    The budget is a total over all runs on the folder. One in `steps` is exactly repeatable.
+    The budget is a total over all runs on the folder, and by default the one it had. One in `steps` is exactly repeatable.
     """
     if minutes is not None and steps is not None:
         raise InputError("give a budget in minutes or in steps, not both")
     require_between("minutes", minutes or 0, 0, 10**6)
     require_between("steps", steps or 0, 0, 2**31 - 1)
     folder = Path(folder)
+    budget = {unit: size for unit, size in (("minutes", minutes), ("steps", steps)) if size is not None}
     if not (folder / checkpoint.MANIFEST).exists():
-        _start(world, folder, with_defaults(recipe or Recipe(), world))
-
-    def spent(step: int, seconds: float) -> float:
-        used, budget = (
-            (seconds, 60 * (DEFAULT_MINUTES if minutes is None else minutes)) if steps is None else (step, steps)
-        )
-        return used / budget if budget else 1.0
+        _start(world, folder, with_defaults(recipe or Recipe(), world), budget or {"minutes": DEFAULT_MINUTES})
 
     try:
         with filelock.FileLock(folder / ".lock", timeout=0):
-            return _resume(checkpoint.load(folder, world=world), folder, recipe, spent, checkpoint_seconds)
+            taxi = checkpoint.load(folder, world=world)
+            history = {**taxi.card.history, "budget": budget or taxi.card.history.get("budget")}
+            return _resume(taxi.replace(card=Card(taxi.card.name, history)), folder, recipe, checkpoint_seconds)
     except filelock.Timeout:
         raise InputError(f"{folder}: another training run is using this folder") from None
 
 
-def _start(world: World, folder: Path, recipe: Recipe) -> None:
+def _start(world: World, folder: Path, recipe: Recipe, budget: dict[str, float]) -> None:
     model = Transformer.random(architecture(recipe, world), recipe.seed)
-    history = {"recipe": dataclasses.asdict(recipe), "method": METHOD, "steps": 0, "seconds": 0.0, "curve": []}
+    history: dict[str, Any] = {"recipe": dataclasses.asdict(recipe), "method": METHOD, "budget": budget}
+    history |= {"steps": 0, "seconds": 0.0, "curve": []}
     assert recipe.longest_walk is not None
     taxi = Taxi(model, world, recipe.longest_walk, Card(folder.name, history))
     taxi.walks(1, split="held_out")  # a world with none is refused before anything is written
     checkpoint.save(taxi, folder, optimizer=muon(recipe).init(model.params))
+
+
+def _share_spent(budget: dict[str, float], step: int, seconds: float) -> float:
+    used, allowed = (step, budget["steps"]) if "steps" in budget else (seconds / 60, budget["minutes"])
+    return used / allowed if allowed else 1.0
 
 
 def _stored_recipe(taxi: Taxi, folder: Path, asked: Recipe | None) -> Recipe:
@@ -83,11 +85,10 @@ def _stored_recipe(taxi: Taxi, folder: Path, asked: Recipe | None) -> Recipe:
     return Recipe(**stored)
 
 
-def _resume(
-    taxi: Taxi, folder: Path, asked: Recipe | None, spent: Callable[[int, float], float], checkpoint_seconds: float
-) -> Taxi:
+def _resume(taxi: Taxi, folder: Path, asked: Recipe | None, checkpoint_seconds: float) -> Taxi:
     recipe = _stored_recipe(taxi, folder, asked)
     step, seconds = taxi.card.history["steps"], taxi.card.history["seconds"]
+    spent = functools.partial(_share_spent, taxi.card.history["budget"])
     if spent(step, seconds) >= 1:
         progress.console.print(f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent.")
         return taxi

@@ -1,0 +1,63 @@
+"""The one pass over the held-out rides, from which decoding, compass reading and the next-token test all draw."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
+
+from wmjax.engine import At, Readout, Totals, readout, replay
+from wmjax.engine.readouts import Label
+from wmjax.features import SoftmaxProbe, intersection, softmax_probe
+from wmjax.measures.study import Study, once
+from wmjax.rides import State
+
+
+@dataclasses.dataclass(frozen=True)
+class Readings:
+    top_token: Int[np.ndarray, "rides tokens"]
+    decoded: Totals
+    decoded_as_another: Totals
+    bearing: Float[np.ndarray, "rides tokens layers"]
+    bearing_in_random_plane: Float[np.ndarray, "rides tokens layers"]
+
+
+@once
+def position_probe(study: Study) -> SoftmaxProbe:
+    return softmax_probe(study.taxi, study.fit_rides, study.layers, seed=study.protocol.seed)
+
+
+def decodes(study: Study, label: Label = intersection) -> Readout:
+    """By the protocol's decoder, at every layer, in totals by true intersection."""
+    by_probe = study.protocol.decoder == "probe"
+    each = position_probe(study).decodes(label) if by_probe else study.features.places.decodes(label).at(study.layers)
+    return each.total_by(intersection, study.taxi.world.n_nodes)
+
+
+@readout
+def _top_token(logits: Float[Array, "vocabulary"], at: At) -> Int[Array, ""]:
+    return jnp.argmax(logits)
+
+
+def _another(others: Int[Array, "nodes"], state: State) -> Int[Array, ""]:
+    return others[state.node]
+
+
+def top_tokens(study: Study) -> Int[np.ndarray, "rides tokens"]:
+    if study.taxi.n_layers:
+        return readings(study).top_token
+    return replay(study.taxi, study.report_rides, [_top_token().at_logits()])[0]
+
+
+@once
+def readings(study: Study) -> Readings:
+    compass, others = study.features.compass, study.others(np.arange(study.taxi.world.n_nodes), "decode control")
+    readouts = [
+        _top_token().at_logits(),
+        decodes(study),
+        decodes(study, Partial(_another, others)),
+        compass.read().at(study.layers),
+        compass.random(study.protocol.seed).read().at(study.layers),
+    ]
+    return Readings(*replay(study.taxi, study.report_rides, readouts))
