@@ -40,7 +40,8 @@ def train(
 ) -> Taxi:
     """Train a model in `folder`, or go on with the one there, until the budget is spent.
 
-    The budget is a total over all runs on the folder, and by default the one it had. One in `steps` is exactly repeatable.
+    The budget is a total over all runs on the folder, and by default the one it had. One in `steps` is
+    exactly repeatable.
     """
     if minutes is not None and steps is not None:
         raise InputError("give a budget in minutes or in steps, not both")

@@ -23,6 +23,9 @@ def load_world(folder: Path | str) -> World:
         raise InputError(f"{folder}: no such folder; a world is a folder with nodes.csv and edges.csv")
     nodes = _read_nodes(folder / "nodes.csv")
     next_node = _read_edges(folder / "edges.csv", list(nodes))
+    for node, name in enumerate(nodes):
+        if name.lower() in ("total", "sum") and (next_node[node] == NO_STREET).all() and node not in next_node:
+            raise InputError(f"{folder / 'nodes.csv'}: {name!r} has no streets and looks like a row of sums; remove it")
     return World.build(list(nodes), np.array(list(nodes.values())), next_node)
 
 

@@ -32,10 +32,16 @@ _CLOSED_STREETS, _CLOSED_AVENUES, _LANES = 0.15, 0.04, 0.12
 
 def island(size: int = 400, seed: int = 0) -> World:
     """A long, narrow island of about `size` intersections, all of which can reach each other."""
-    require_between("the island's size", size, 50, MAX_SIZE)
+    require_between("the island's size", size, 100, MAX_SIZE)
     rng = generator_for(seed, "island")
     n_avenues = round(np.sqrt(size / 5.5))
     n_streets = round(0.77 * size / n_avenues)
+    while (world := _draw(n_avenues, n_streets, rng)).n_nodes < 0.85 * size:  # one-way streets cut some parts off
+        n_streets += 1
+    return world
+
+
+def _draw(n_avenues: int, n_streets: int, rng: np.random.Generator) -> World:
     blocks = sorted(_through_streets_joined(_grid(n_avenues, n_streets, rng)))
     grid = [tuple((avenue * AVENUE_GAP, row * STREET_GAP) for avenue, row in street) for street in blocks]
     waterfront = sorted({point for street in grid for point in street if point[1] == 0})
@@ -139,7 +145,7 @@ def _old_town(waterfront: list[Point], rng: np.random.Generator) -> Iterator[Str
             found.append((one, other))
 
     # Lanes are one-way. Those that strand a taxi are turned at random, and in the end made two-way.
-    lanes, strands = np.array(found), np.ones(len(found), bool)
+    lanes, strands = np.array(found, int).reshape(-1, 2), np.ones(len(found), bool)
     for _ in range(_TURNS):
         lanes = np.where((strands & (rng.random(len(lanes)) < 0.5))[:, None], lanes[:, ::-1], lanes)
         ends = np.maximum(lanes, len(waterfront) - 1).T  # the waterfront counts as one place
