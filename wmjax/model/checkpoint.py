@@ -135,6 +135,8 @@ def _write_arrays(folder: Path, name: str, tree: Any) -> dict[str, str]:
     arrays = {path: np.asarray(leaf) for path, leaf in _by_path(tree).items()}  # tied to no device layout
     target = folder.resolve() / f"{name}-{uuid.uuid4().hex[:8]}"
     _orbax().save(target, arrays)
+    for marker in target.rglob("commit_success.txt"):
+        marker.write_text("")  # Orbax puts the full path here, which a shared model should not give away
     flush(target)
     return {"folder": target.name, "sha256": checksum(arrays)}
 
