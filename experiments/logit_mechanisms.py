@@ -19,7 +19,7 @@ from wmjax.world.graph import MOVE_BEARINGS, bearing
 
 
 @wm.readout
-def move_logits(logits: Float[Array, "vocabulary"], at: wm.At) -> Float[Array, "8"]:
+def move_logits(logits: Float[Array, "9"], at: wm.At) -> Float[Array, "8"]:
     return logits[: wm.END] - logits[: wm.END].mean()
 
 
@@ -35,7 +35,8 @@ def run(study: wm.Study) -> Finding:
         "another intersection's": places.teleport(wm.per_ride(wrong), 0, alpha=0.0, beta=1.0).at(decode_layer(study)),
         "random plane": compass.random(study.protocol.seed).ablate().at(compass_layer(study)),
     }
-    (intact,) = wm.replay_last(study.taxi, rides, [move_logits().at_logits()])
+    logits = [move_logits().at_logits(actions_only=True)]
+    (intact,) = wm.replay_last(study.taxi, rides, logits)
     legal = np.asarray(world.legal)[node]
     off_goal = 45 * np.round(
         degrees_apart(MOVE_BEARINGS, bearing(world.metres[rides.goal] - world.metres[node])[:, None]) / 45
@@ -43,7 +44,9 @@ def run(study: wm.Study) -> Finding:
 
     rows = []
     for name, removal in removals.items():
-        effect = intact - wm.replay_last(study.taxi, rides, [move_logits().at_logits()], edits=[removal])[0]
+        effect = (
+            intact - wm.replay_last(study.taxi, rides, [move_logits().at_logits(actions_only=True)], edits=[removal])[0]
+        )
         for kind, chosen in {"legal": legal, "illegal": ~legal}.items():
             for degrees in range(0, 181, 45):
                 counted = chosen & (off_goal == degrees)

@@ -28,6 +28,7 @@ from .engine import (
     replay_last,
     rollout,
     sweep,
+    top_token,
 )
 from .errors import InputError
 from .measures import Study, indicators
@@ -111,6 +112,7 @@ __all__ = [
     "save",
     "save_world",
     "sweep",
+    "top_token",
     "train",
     "write_rides",
 ]

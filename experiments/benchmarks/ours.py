@@ -10,7 +10,6 @@ from jaxtyping import Array
 import wmjax as wm
 from experiments.benchmarks import workloads
 from experiments.benchmarks.workloads import MOVES_PER_RIDE, N_MOVES, N_NODES, STRENGTHS, Shape, Timing
-from wmjax.measures.teleport import top_action
 
 
 def _load(folder: Path) -> wm.Taxi:
@@ -42,7 +41,7 @@ def _trial(
 ) -> dict[str, Array]:
     prefix, source, target = scenes
     jump = places.teleport(wm.per_ride(source), wm.per_ride(target), alpha, beta).at(layer)
-    return {"action": wm.branch(taxi, prefix, [top_action().at_logits()], edits=[jump])[0]}
+    return {"action": wm.branch(taxi, prefix, [wm.top_token().at_logits(actions_only=True)], edits=[jump])[0]}
 
 
 def teleports(folder: Path, shape: Shape, repeats: int) -> Timing:

@@ -5,7 +5,7 @@ from wmjax.engine.hooks import At, per_ride
 from wmjax.engine.jobs import drive, replay, replay_last
 from wmjax.engine.passes import Prefix, branch, fork, read
 from wmjax.engine.policies import Detour, Policy, Sample, Truncated
-from wmjax.engine.readouts import Readout, Totals, activations, logit_lens, readout
+from wmjax.engine.readouts import Readout, Totals, activations, logit_lens, readout, top_token
 from wmjax.engine.rollout import Driven, rollout
 from wmjax.engine.sweep import Grid, sweep
 
@@ -38,4 +38,5 @@ __all__ = [
     "replay_last",
     "rollout",
     "sweep",
+    "top_token",
 ]

@@ -14,7 +14,7 @@ from wmjax.engine.forward import Pass
 from wmjax.engine.hooks import At, Hook, over_tokens
 from wmjax.model import Model
 from wmjax.pytree import Pytree, static
-from wmjax.rides import State
+from wmjax.rides import N_ACTIONS, State
 
 LOGITS = "logits"
 Label = Callable[[State], Int[Array, "*shape"]]
@@ -22,6 +22,11 @@ Label = Callable[[State], Int[Array, "*shape"]]
 
 def as_data(label: Label) -> Label:
     return label if isinstance(label, Partial) else Partial(label)
+
+
+def _along(flags: Array, values: Array) -> Array:
+    """`flags` for the leading axes of `values`, shaped to broadcast over the rest."""
+    return jnp.expand_dims(flags, range(flags.ndim, values.ndim))
 
 
 class Totals(Pytree):
@@ -44,10 +49,11 @@ class Readout(Hook):
     label: Label | None = None
     classes: int = static(default=0)
     outer: bool = static(default=False)
+    first_words: int | None = static(default=None)
 
-    def at_logits(self) -> Self:
-        """Read the output logits. The result has no layer axis."""
-        return self.replace(layers=None, site=LOGITS)
+    def at_logits(self, *, actions_only: bool = False) -> Self:
+        """Read the output logits, or more cheaply just the nine actions'. The result has no layer axis."""
+        return self.replace(layers=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
 
     def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
         """Sum over the tokens that `label` puts in each class. A label of -1 leaves a token out.
@@ -73,7 +79,7 @@ class Readout(Hook):
             return over_tokens(functools.partial(one_token, layer=layer), self.settings, h, state)
 
         if self.site == LOGITS:
-            values = one_layer(model.unembed(result.last), jnp.asarray(model.n_layers))
+            values = one_layer(model.unembed(result.last, self.first_words), jnp.asarray(model.n_layers))
         else:
             layers = jnp.asarray(self.placed_layers())
             chosen = jnp.stack(result.activations[self.site])[layers]
@@ -82,13 +88,12 @@ class Readout(Hook):
         return self._record(values, state) if self.label is None else self._total(values, state)
 
     def _record(self, values: Any, state: State) -> Any:
-        return jax.tree.map(lambda x: jnp.where(state.live.T, x.T, jnp.zeros((), x.dtype)).T, values)
+        return jax.tree.map(lambda x: jnp.where(_along(state.live, x), x, jnp.zeros((), x.dtype)), values)
 
     def _total(self, values: Any, state: State) -> Totals:
         assert self.label is not None
-        label = jnp.where(state.live, jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state), jnp.int32), -1).reshape(
-            -1
-        )
+        label_of = jax.tree.map(jnp.asarray, self.label)
+        label = jnp.where(state.live, jnp.asarray(label_of(state), jnp.int32), -1).reshape(-1)
 
         def total(x: Array) -> Array:
             flat = x.reshape(-1, *x.shape[2:]).astype(jnp.promote_types(x.dtype, jnp.int32))
@@ -96,7 +101,7 @@ class Readout(Hook):
 
         def total_outer(x: Array) -> Array:
             flat = x.reshape(-1, *x.shape[2:])
-            members = (jnp.where(label == index, flat.T, 0).T for index in range(self.classes))
+            members = (jnp.where(_along(label == index, flat), flat, 0) for index in range(self.classes))
             return jnp.stack([jnp.einsum("n...i,n...j->...ij", each, each) for each in members])
 
         return Totals(jax.tree.map(total_outer if self.outer else total, values), total(state.live))
@@ -125,3 +130,9 @@ def activations(h: Float[Array, "width"], at: At) -> Float[Array, "width"]:
 def logit_lens(h: Float[Array, "width"], at: At, *, model: Model) -> Float[Array, "vocabulary"]:
     """The logits that the model would give if this layer were its last."""
     return model.unembed(h)
+
+
+@readout
+def top_token(logits: Float[Array, "words"], at: At) -> Int[Array, ""]:
+    """For use with `at_logits`."""
+    return jnp.argmax(logits)

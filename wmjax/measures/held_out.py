@@ -2,12 +2,11 @@
 
 import dataclasses
 
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine import At, Readout, Totals, readout, replay
+from wmjax.engine import Readout, Totals, replay, top_token
 from wmjax.engine.readouts import Label
 from wmjax.features import SoftmaxProbe, intersection, softmax_probe
 from wmjax.measures.study import Study, once
@@ -35,11 +34,6 @@ def decodes(study: Study, label: Label = intersection) -> Readout:
     return each.total_by(intersection, study.taxi.world.n_nodes)
 
 
-@readout
-def _top_token(logits: Float[Array, "vocabulary"], at: At) -> Int[Array, ""]:
-    return jnp.argmax(logits)
-
-
 def _another(others: Int[Array, "nodes"], state: State) -> Int[Array, ""]:
     return others[state.node]
 
@@ -47,14 +41,14 @@ def _another(others: Int[Array, "nodes"], state: State) -> Int[Array, ""]:
 def top_tokens(study: Study) -> Int[np.ndarray, "rides tokens"]:
     if study.taxi.n_layers:
         return readings(study).top_token
-    return replay(study.taxi, study.report_rides, [_top_token().at_logits()])[0]
+    return replay(study.taxi, study.report_rides, [top_token().at_logits()])[0]
 
 
 @once
 def readings(study: Study) -> Readings:
     compass, others = study.features.compass, study.others(np.arange(study.taxi.world.n_nodes), "decode control")
     readouts = [
-        _top_token().at_logits(),
+        top_token().at_logits(),
         decodes(study),
         decodes(study, Partial(_another, others)),
         compass.read().at(study.layers),

@@ -19,7 +19,7 @@ _THRESHOLDS = np.linspace(0.01, 0.99, 197)
 @jax.jit
 @full_precision
 def _move_logits(model: Model, features: Float[Array, "layers nodes width"]) -> Float[Array, "layers nodes 8"]:
-    return jax.lax.map(lambda layer: model.unembed(layer)[:, :END], features)
+    return model.unembed(features, first=END)
 
 
 @once

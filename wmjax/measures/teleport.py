@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.engine import At, Grid, Prefix, branch, fork, per_ride, readout, sweep
+from wmjax.engine import Grid, Prefix, branch, fork, per_ride, sweep, top_token
 from wmjax.features import ClassMeans
 from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, once, require_some
@@ -66,11 +66,6 @@ def _clearly_beaten(log_probs: np.ndarray, move: np.ndarray) -> Bool[np.ndarray,
     return _margin(log_probs, move) < -_TIE
 
 
-@readout
-def top_action(logits: Float[Array, "vocabulary"], at: At) -> Int[Array, ""]:
-    return jnp.argmax(logits[:N_ACTIONS])
-
-
 def _read_prompts(taxi: Taxi, batch: Scenes) -> Scenes:
     assert isinstance(batch.start, Rides)
     return batch.replace(start=fork(taxi, batch.start))
@@ -79,7 +74,7 @@ def _read_prompts(taxi: Taxi, batch: Scenes) -> Scenes:
 def _trial(taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: Array, beta: Array) -> dict[str, Array]:
     assert isinstance(batch.start, Prefix)
     jump = places.teleport(per_ride(batch.source), per_ride(batch.target), alpha, beta).at(layer)
-    (move,) = branch(taxi, batch.start, [top_action().at_logits()], edits=[jump])
+    (move,) = branch(taxi, batch.start, [top_token().at_logits(actions_only=True)], edits=[jump])
     change = alpha * places.offsets[layer, batch.target] - beta * places.offsets[layer, batch.source]
     size = jnp.linalg.norm(batch.start.residuals[layer, :, 0], axis=-1)
     return {"success": move == batch.wanted, "dose": jnp.linalg.norm(change, axis=-1) / size}

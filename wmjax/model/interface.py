@@ -45,4 +45,5 @@ class Model(Protocol):
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
         """Blocks count from 1."""
 
-    def unembed(self, h: Float[Array, "*shape width"]) -> Float[Array, "*shape vocabulary"]: ...
+    def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
+        """The logits of the `first` tokens, by default of all."""

@@ -42,5 +42,5 @@ class IdealDriver(Pytree):
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
         return h
 
-    def unembed(self, h: Float[Array, "*shape 9"]) -> Float[Array, "*shape vocabulary"]:
-        return with_impossible_words(h, self.world)
+    def unembed(self, h: Float[Array, "*shape 9"], first: int | None = None) -> Float[Array, "*shape words"]:
+        return with_impossible_words(h, self.world)[..., :first]

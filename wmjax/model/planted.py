@@ -71,10 +71,10 @@ class Planted(Pytree):
         h += tap("attn_out", nothing)
         return h + tap("mlp_out", self._surroundings(self._decode(h, state), state.goal))
 
-    def unembed(self, h: Float[Array, "*shape width"]) -> Float[Array, "*shape vocabulary"]:
+    def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         legal, compass, stop = (h[..., SLOTS[name]] * gain / AMPLITUDES[name] for name, gain in _LOGITS.items())
         moves, end = legal + compass @ heading(MOVE_BEARINGS).T, stop - 2 * _LOGITS["legal"]
-        return with_impossible_words(jnp.concatenate([moves, end], axis=-1), self.world)
+        return with_impossible_words(jnp.concatenate([moves, end], axis=-1), self.world)[..., :first]
 
     def _write(self, **contents: Array) -> Residual:
         h = jnp.zeros((*next(iter(contents.values())).shape[:-1], self.width))

@@ -109,14 +109,14 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(
-        self, h: Float[Array, "*shape width"], embedding: Float[Array, "vocabulary width"]
-    ) -> Float[Array, "*shape vocabulary"]:
+        self, h: Float[Array, "*shape width"], embedding: Float[Array, "vocabulary width"], first: int | None = None
+    ) -> Float[Array, "*shape words"]:
         arch = self.arch
         table = embedding if arch.tied_head else self.param("tokens", nn.initializers.normal(0.02), embedding.shape)
-        logits = _norm(arch, "norm")(h) @ table.T
+        logits = _norm(arch, "norm")(h) @ table[:first].T
         if arch.absent_tokens:
             absent = jnp.zeros(arch.vocabulary, bool).at[jnp.array(arch.absent_tokens)].set(True)
-            logits = jnp.where(absent, IMPOSSIBLE, logits)
+            logits = jnp.where(absent[:first], IMPOSSIBLE, logits)
         return logits
 
 
@@ -145,8 +145,8 @@ class Transformer(Pytree):
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
         return self._apply(Block, f"block_{layer}", h, state.position, attend, tap)
 
-    def unembed(self, h: Float[Array, "*shape width"]) -> Float[Array, "*shape vocabulary"]:
-        return self._apply(Head, "head", h, self.params["embedding"]["tokens"])
+    def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
+        return self._apply(Head, "head", h, self.params["embedding"]["tokens"], first)
 
     def _apply(self, module: Any, name: str, *inputs: Any) -> Array:
         return module(self.arch).apply({"params": self.params[name]}, *inputs)
