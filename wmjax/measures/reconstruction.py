@@ -88,7 +88,7 @@ def implied_maps(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, float]:
     """
     world, seed = study.taxi.world, study.protocol.seed
     rides = drive(study.taxi.unfenced(), stress_pairs(study), seed=seed).rides
-    require_some(rides.n_moves, "moves in its rides")
+    require_some(np.median(rides.n_moves), "moves in most of its rides")
     rate = first_error_rate(world, rides)
     control = corrupted(study.taxi.walks(len(rides), seed=seed), rate, study.rng("corruption"))
     return reconstruct(world, rides), reconstruct(world, control), rate

@@ -125,6 +125,7 @@ def causal(study: Study) -> Iterator[Indicator]:
     choosing = study.for_choosing[np.unique(targets)]
     require_some(choosing.any() and not choosing.all(), "testable targets to spare for choosing a layer")
     trials = success["teleport"][choosing]
+    trials[:, -1] = -1  # an edit after the last block only rewrites the logits, which a list of legal moves can do
     layer = study.best_layer((trials > 0.5).mean(axis=0), trials.mean(axis=0))
     own, control, floor = (each[~choosing, layer - 1] for each in success.values())
     details = {

@@ -1,0 +1,69 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import wmjax as wm
+from wmjax.cli import main
+
+from .builders import random_taxi
+
+os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="wmjax-tests-")  # leave the user's cache alone
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def town():
+    return wm.island(100, seed=3)
+
+
+@pytest.fixture(scope="session", params=["gpt2", "rotary"])
+def either_taxi(request, town):
+    return random_taxi(town, request.param)
+
+
+@pytest.fixture(scope="session")
+def taxi(town):
+    return random_taxi(town, "gpt2")
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return wm.load("demo")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Other people's files, which the project cannot ship. BUILD_NOTES.md says what the folder holds."""
+    folder = Path(os.environ.get("WMJAX_TEST_DATA", "missing"))
+    if not (folder / "manhattan").is_dir():
+        pytest.skip("WMJAX_TEST_DATA does not name the real data")
+    return folder.resolve()
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command in this process and give its standard output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refusal(command):
+    """The one line with which a command exits."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            command(*arguments)
+        assert isinstance(stop.value.code, str) and "\n" not in stop.value.code
+        return stop.value.code
+
+    return run

@@ -1,0 +1,101 @@
+import json
+import os
+
+import pandas as pd
+import pytest
+
+import wmjax as wm
+from wmjax.model.checkpoint import locate
+
+from .builders import python
+
+WORLD = locate("demo") / "world"
+
+
+def test_help_imports_no_jax():
+    script = """
+import contextlib, sys, wmjax.cli
+with contextlib.suppress(SystemExit):
+    wmjax.cli.main(["--help"])
+print("jax" in sys.modules)
+"""
+    printed = python("-c", script)
+    assert "indicators" in printed and printed.endswith("False\n")
+
+
+def test_drive_keeps_the_order_of_its_pairs_and_score_agrees(command, demo, tmp_path):
+    pairs = wm.format_rides(demo.stress_pairs(37, seed=5), demo.world)
+    (tmp_path / "pairs.txt").write_text("".join(f"{pair} anything else\n" for pair in pairs))
+    driven = json.loads(
+        command(
+            "drive", "--pairs", tmp_path / "pairs.txt", "--max-moves", 20, "--out", tmp_path / "rides.txt", "--json"
+        )
+    )
+    lines = [line.split() for line in (tmp_path / "rides.txt").read_text().splitlines()]
+    assert [" ".join(words[:2]) for words in lines] == pairs
+    assert max(len([word for word in words[2:] if word != "end"]) for words in lines) == 20
+    assert driven == json.loads(command("score", tmp_path / "rides.txt", "--world", WORLD, "--json"))
+    assert driven["rides"] == 37 and driven["arrived"] > 0 and driven["capped"] > 0
+
+
+def test_reconstruct_needs_only_a_rides_file(command, demo, tmp_path):
+    wm.write_rides(tmp_path / "rides.txt", demo.walks(3000), demo.world)
+    counts = command("reconstruct", tmp_path / "rides.txt", "--world", WORLD, "--out", tmp_path / "map", "--json")
+    assert json.loads(counts) == {"real_streets": demo.world.n_streets, "false_streets": 0}
+    streets = pd.read_csv(tmp_path / "map/streets.csv")[["source", "move", "target"]]
+    assert streets.equals(pd.read_csv(WORLD / "edges.csv"))
+
+
+def test_indicators_writes_every_format_and_guards_its_folder(command, refusal, tmp_path):
+    arguments = ["indicators", "--out", tmp_path, "--only", "stress", "--budget", 0.05, "--baselines"]
+    rows = json.loads(command(*arguments, "--json"))
+    assert rows == json.loads((tmp_path / "indicators.json").read_text())
+    assert [(row["model"], row["n"]) for row in rows] == [("demo", 80), ("demo (untrained)", 80), ("ideal", 80)]
+    for suffix in ("csv", "md", "tex", "html"):
+        assert "demo (untrained)" in (tmp_path / f"indicators.{suffix}").read_text()
+    assert f"{rows[0]['value']:.3f}" in command(*arguments)
+
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "other models or settings" in refusal(*arguments, "--seed", 1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    command(*arguments, "--seed", 1, "--overwrite")
+    assert (
+        json.loads((tmp_path / "indicators.provenance.json").read_text())["settings"]["models"][0]["protocol"]["seed"]
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["score", "absent.txt", "--world", WORLD], "absent.txt: no such file"),
+        (["score", "pairs.txt", "--world", "absent"], "absent: no such folder"),
+        (["drive", "--pairs", "pairs.txt", "--out", "rides.txt"], "pairs.txt, row 2: unknown intersection 'harlem'"),
+        (["drive", "--pairs", "pairs.txt", "--out", "pairs.txt"], "would be overwritten"),
+        (["drive", "absent", "--out", "rides.txt"], "nor a bundled model (demo)"),
+        (["drive", "--world", "other", "--out", "rides.txt"], "other: not the map that demo was made for"),
+        (["drive", "--max-moves", 255, "--out", "rides.txt"], "past the context"),
+        (["drive", "--temperature", -1, "--out", "rides.txt"], "temperature must be between"),
+        (["indicators", "--only", "speed", "--out", "table"], "unknown indicator 'speed'"),
+        (["indicators", "--budget", 0, "--out", "table"], "budget must be between"),
+        (["indicators", "--out", "pairs.txt"], "is a file"),
+        (["world", "other", "--size", 5, "--out", "new"], "needs both --near"),
+        (["world", "island", "--out", "other"], "not empty"),
+        (["train", "--world", "other", "--width", 50, "--heads", 3, "--out", "new"], "does not split"),
+        (["import", "other", "--world", "other", "--out", "new"], "config.json: no such file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(refusal, demo, town, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    wm.save_world(town, "other")
+    (tmp_path / "pairs.txt").write_text(f"{demo.world.ids[0]} {demo.world.ids[1]}\n{demo.world.ids[0]} harlem\n")
+    assert message in refusal(*arguments)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "pairs.txt"]
+
+
+def test_a_pipe_is_written_to_and_not_replaced(demo, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    wm.write_rides(pipe, wm.Rides.between([0], [1]), demo.world)
+    assert os.read(reader, 100).decode().split() == list(demo.world.ids[:2]) and pipe.is_fifo()
+    os.close(reader)

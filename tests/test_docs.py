@@ -1,0 +1,52 @@
+"""The docs' examples run, and their headline figures are what the code measures."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from .builders import ROOT
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert found
+    return found
+
+
+def test_the_python_examples():
+    names = {}
+    for page in ("docs/python.md", "README.md"):
+        for block in blocks(page, "python"):
+            exec(block, names)
+    on_graph = names["grid"].summary("on_graph").groupby("share").value.min()
+    assert on_graph[0.0] > 0.85 and on_graph[1.0] < 0.5
+
+
+def test_the_command_examples(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks("docs/commands.md", "sh")).splitlines():
+        command(*shlex.split(line)[1:])
+    assert [row["indicator"] for row in json.loads((tmp_path / "table/indicators.json").read_text())] == [
+        "decode",
+        "causal",
+        "stress",
+    ]
+
+
+def test_the_main_job_reaches_its_targets_and_the_documented_figures(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (arguments,) = re.findall(r"&& wmjax (indicators .*)", "".join(blocks("README.md", "sh")))
+    rows = {row["indicator"]: row for row in json.loads(command(*shlex.split(arguments), "--json"))}
+    assert len(rows) == 19 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
+    results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    for name, target in {"decode": 0.95, "causal": 0.90, "stress": 0.90}.items():
+        documented = float(re.search(rf"\| {name} \| ([\d.]+)", results)[1])
+        assert rows[name]["value"] >= target and rows[name]["value"] == pytest.approx(documented, abs=0.01)
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -1,0 +1,187 @@
+"""Rollout: draws, readouts, limits, and what must not change a result."""
+
+import gc
+import json
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import wmjax as wm
+
+from .builders import CONTEXT, LAYERS, MAX_MOVES, WIDTH, python, ragged_prompts, rows
+
+LOGITS = wm.activations().at_logits()
+
+
+def test_readouts_while_driving_equal_those_of_a_replay(either_taxi):
+    readouts = [
+        LOGITS,
+        wm.activations().at([0, 3]),
+        wm.activations().at(2, "attn_out").total_by(wm.features.intersection, either_taxi.world.n_nodes),
+    ]
+    edits = [wm.add(vector=np.linspace(-1, 1, WIDTH)).at(1).when(3)]
+    driven = wm.drive(either_taxi, ragged_prompts(either_taxi), edits=edits, readouts=readouts, max_moves=MAX_MOVES)
+    replayed = wm.replay(either_taxi, driven.rides, readouts, edits=edits)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), driven.readouts, replayed)
+    assert replayed[2].count.sum() == driven.rides.n_moves.sum()
+    np.testing.assert_array_equal(driven.outcome, wm.outcomes(either_taxi.world, driven.rides))
+
+
+def test_batch_size_order_and_padding_change_no_draw(taxi):
+    prompts, order = ragged_prompts(taxi, 13), np.random.default_rng(0).permutation(13)
+    base = wm.drive(taxi, prompts, readouts=[LOGITS], max_moves=MAX_MOVES, batch_size=13)
+    for chosen, batch_size in [(np.arange(13), 4), (order, 4), (order[:1], 4)]:
+        other = wm.drive(
+            taxi, prompts[chosen].resized(9), readouts=[LOGITS], max_moves=MAX_MOVES, batch_size=batch_size
+        )
+        assert rows(other.rides) == rows(base.rides[chosen])
+        np.testing.assert_allclose(other.readouts[0], base.readouts[0][chosen], atol=1e-4)
+    assert rows(wm.drive(taxi, prompts, readouts=[LOGITS], max_moves=MAX_MOVES, batch_size=13, seed=1).rides) != rows(
+        base.rides
+    )
+
+
+def test_four_devices_give_the_rides_of_one(taxi):
+    script = """
+import json, jax, wmjax as wm
+from tests.builders import *
+taxi = random_taxi(wm.island(100, seed=3), "gpt2")
+driven = wm.drive(taxi, ragged_prompts(taxi, 40), readouts=[wm.activations().at_logits()], batch_size=8)
+print(json.dumps([jax.device_count(), rows(driven.rides), driven.readouts[0][:, :, :3].tolist()]))
+"""
+    devices, tokens, logits = json.loads(python("-c", script, devices=4))
+    driven = wm.drive(taxi, ragged_prompts(taxi, 40), readouts=[LOGITS])
+    assert devices == 4 and tokens == rows(driven.rides)
+    np.testing.assert_allclose(logits, driven.readouts[0][:, :, :3], atol=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 2.5])
+def test_sampled_frequencies_match_the_softmax_tail_included(taxi, temperature):
+    n = 60_000
+    pairs = wm.Rides.between(np.full(n, 3), np.full(n, 11))
+    first = wm.drive(taxi, pairs, policy=wm.Sample(temperature), max_moves=1, batch_size=4096).rides.tokens[:, 2]
+    chance = special.softmax(wm.replay(taxi, pairs[0], [LOGITS])[0][0, 1].astype(float) / temperature)
+    counts, common = np.bincount(first, minlength=len(chance)), n * chance >= 5
+    assert counts[9:].sum() > 100
+    observed, expected = (np.append(each[common], each[~common].sum()) for each in (counts, n * chance))
+    assert stats.chisquare(observed[expected > 0], expected[expected > 0]).pvalue > 1e-3
+
+
+def test_greedy_can_choose_a_word_that_is_no_action(taxi):
+    towards_word = 50 * taxi.model.params["head"]["tokens"][30] * (np.arange(WIDTH) > 0)
+    edits = [wm.patch(vector=towards_word).at(LAYERS)]
+    driven = wm.drive(taxi, taxi.walks(4).cut(0), edits=edits, readouts=[LOGITS], policy=wm.Sample(0))
+    top = driven.readouts[0][:, 1].argmax(axis=1)
+    assert (top > wm.END).all() and (driven.rides.tokens[:, 2] == top).all()
+    assert (driven.outcome == wm.Outcome.ILLEGAL).all()
+
+
+def test_new_settings_and_a_short_last_batch_cause_no_new_trace(taxi):
+    traces = []
+
+    @wm.edit
+    def counted(h, at, *, vector, strength):
+        traces.append("edit")
+        return h + strength * vector
+
+    @wm.readout
+    def size(h, at):
+        traces.append("readout")
+        return h @ h
+
+    def run(n, layer, strength, depth, seed, temperature):
+        edit = counted(vector=np.full(WIDTH, seed, np.float32), strength=strength).at(layer).when(depth)
+        options = {"policy": wm.Sample(temperature), "seed": seed, "batch_size": 4}
+        wm.drive(taxi, ragged_prompts(taxi, n), edits=[edit], readouts=[size().at(layer)], **options)
+
+    run(8, 1, 0.5, 2, 0, 1.0)
+    first = list(traces)
+    run(11, 3, 2.0, 5, 7, 0.0)
+    run(1, 0, -1.0, 0, 8, 2.0)
+    assert {"edit", "readout"} == set(first) and traces == first
+
+
+def test_the_logit_lens_at_the_last_layer_is_the_logits(either_taxi):
+    lens, logits = wm.replay(
+        either_taxi, either_taxi.walks(5), [wm.logit_lens(model=either_taxi.model).at([1, LAYERS]), LOGITS]
+    )
+    np.testing.assert_allclose(lens[:, :, 1], logits, atol=1e-5)
+    (actions,) = wm.replay(either_taxi, either_taxi.walks(5), [wm.activations().at_logits(actions_only=True)])
+    np.testing.assert_allclose(actions, logits[..., :9], atol=1e-5)
+    assert np.abs(lens[:, :, 0] - logits).max() > 0.1
+
+
+def test_streamed_statistics_equal_those_held_in_memory(taxi):
+    rides = taxi.walks(301)
+    (states,) = wm.replay(taxi, rides, [wm.activations().at(range(LAYERS + 1))])
+    state = jax.device_get(wm.follow(taxi.world, rides))
+    counted = state.live & (state.depth >= 1)
+    held, node = states[counted].astype(float), state.node[counted]
+
+    features = wm.features.survey(taxi, rides)
+    np.testing.assert_array_equal(features.places.count, np.bincount(node, minlength=taxi.world.n_nodes))
+    for each in np.unique(node):
+        np.testing.assert_allclose(
+            features.places.offsets[:, each], held[node == each].mean(0) - held.mean(0), atol=1e-4
+        )
+    np.testing.assert_allclose(features.covariance[2], np.cov(held[:, 2].T, bias=True), atol=1e-3)
+    np.testing.assert_allclose(wm.features.diff_means(taxi, rides).offsets, features.places.offsets, atol=1e-5)
+
+
+def test_memory_stays_flat_as_rides_grow(taxi, monkeypatch):
+    """Measured as the bytes of JAX arrays alive whenever a batch comes back."""
+    alive, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda x: alive.append(sum(a.nbytes for a in jax.live_arrays())) or fetch(x))
+    totals = wm.activations().at(range(LAYERS + 1)).total_by(wm.features.intersection, taxi.world.n_nodes)
+
+    def peak(n):
+        gc.collect()
+        alive.clear()
+        before = sum(array.nbytes for array in jax.live_arrays())
+        result = wm.drive(taxi, taxi.stress_pairs(n), readouts=[totals], batch_size=32).readouts[0]
+        assert result.sum.shape == (taxi.world.n_nodes, LAYERS + 1, WIDTH)
+        return max(alive) - before
+
+    peak(64)
+    assert 0 < peak(6400) <= 2 * peak(320)
+
+
+def test_one_token_past_the_context_is_refused(taxi):
+    pairs = taxi.walks(4).cut(0)
+    full = wm.drive(taxi, pairs, policy=wm.Sample(0), max_moves=CONTEXT - 2).rides
+    assert full.n_moves.max() == CONTEXT - 2
+    (logits,) = wm.replay(taxi, full, [LOGITS])
+    assert logits[:, CONTEXT - 1].any() and logits.shape[:2] == full.tokens.shape
+    with pytest.raises(wm.InputError, match="past the context"):
+        wm.drive(taxi, pairs, max_moves=CONTEXT - 1)
+    too_long = wm.Rides.of([[9, 10] + [0] * (CONTEXT - 1)])
+    for run in (wm.replay, wm.read):
+        with pytest.raises(wm.InputError, match="past the context"):
+            run(taxi, too_long, [LOGITS])
+
+
+def test_an_illegal_move_ends_the_ride_and_leaves_the_taxi_where_it_is(taxi, town):
+    driven = wm.drive(taxi.replace(world=town), taxi.stress_pairs(50))
+    state = jax.device_get(wm.follow(town, driven.rides))
+    failed = np.flatnonzero((driven.outcome == wm.Outcome.ILLEGAL) & (driven.rides.length == driven.rides.n_moves + 2))
+    last = driven.rides.length[failed] - 1
+    assert len(failed) > 20 and not town.legal[driven.node[failed], driven.rides.tokens[failed, last]].any()
+    np.testing.assert_array_equal(driven.node[failed], state.node[failed, last - 1])
+
+
+def test_intersection_numbers_out_of_range_are_refused(taxi):
+    for origin in (-1, taxi.world.n_nodes):
+        with pytest.raises(wm.InputError, match="ride 2: intersection number"):
+            wm.drive(taxi, wm.Rides.between([0, origin], [1, 1]))
+
+
+@pytest.mark.parametrize("onto", ["least_likely", "second_likeliest", "random"])
+def test_a_detour_keeps_the_goal_in_reach_and_lengthens_the_ride(town, onto):
+    ideal = wm.Taxi.ideal(town, 30)
+    pairs = ideal.walks(200).cut(0)
+    policy = wm.Detour(wm.goal_distances(town, pairs.goal), deadline=25, onto=onto)
+    forced, free = (wm.drive(ideal, pairs, policy=each) for each in (policy, policy.replace(probability=0.0)))
+    assert forced.arrived.all() and forced.rides.n_moves.mean() > free.rides.n_moves.mean() + 3
+    assert rows(free.rides) == rows(wm.drive(ideal, pairs, policy=wm.Sample(0)).rides)

@@ -1,0 +1,160 @@
+"""Walks, the ideal driver and the text format."""
+
+import collections
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import wmjax as wm
+from wmjax.rides import ideal, random_walks
+from wmjax.rides.pairs import walks_into
+from wmjax.rides.walks import is_held_out
+
+from .builders import rows
+
+
+def hamlet():
+    """Four intersections with a loop, a one-way street and a dead end (d)."""
+    next_node = np.full((4, 8), -1)
+    for source, move, target in [(0, 2, 1), (1, 6, 0), (1, 0, 2), (2, 5, 0), (2, 0, 2), (2, 2, 3)]:
+        next_node[source, move] = target
+    return wm.World.build(list("abcd"), np.array([[0, 0], [0, 1], [1, 1], [1, 2]]) * 1e-3, next_node)
+
+
+def every_walk(world, longest):
+    """Each ride of the process, as tokens, with its unnormalised probability."""
+    found = {}
+
+    def extend(origin, node, moves, chance):
+        if len(moves) >= 2:
+            found[9 + origin, 9 + node, *moves, wm.END] = chance
+        exits = np.flatnonzero(world.legal[node]).tolist()
+        for move in exits if len(moves) < longest else []:
+            extend(origin, int(world.next_node[node, move]), [*moves, move], chance / len(exits))
+
+    for origin in range(world.n_nodes):
+        extend(origin, origin, [], 1.0)
+    return found
+
+
+def test_the_ideal_driver_equals_counting_every_walk():
+    walks, mass = every_walk(hamlet(), 6), collections.Counter()
+    for tokens, chance in walks.items():
+        mass.update({tokens[:end]: chance for end in range(2, len(tokens) + 1)})
+    rides = wm.Rides.of([tokens + (wm.END,) * (9 - len(tokens)) for tokens in walks], [len(tokens) for tokens in walks])
+    by_goal = np.exp(ideal.ride_log_probs(hamlet(), rides, 6))
+    as_model = np.exp(wm.replay(wm.Taxi.ideal(hamlet(), 6), rides, [wm.activations().at_logits()])[0])
+    for row, tokens in enumerate(walks):
+        for end in range(2, len(tokens)):
+            expected = [mass[*tokens[:end], action] / mass[tokens[:end]] for action in range(9)]
+            np.testing.assert_allclose(by_goal[row, end - 1], expected, atol=1e-5)
+            np.testing.assert_allclose(as_model[row, end - 1], expected + [0] * 4, atol=1e-5)
+
+
+def test_walks_are_drawn_with_their_probabilities():
+    chances = {
+        tokens: chance
+        for tokens, chance in every_walk(hamlet(), 4).items()
+        if not is_held_out(tokens[0] - 9, tokens[1] - 9)
+    }
+    drawn = collections.Counter(map(tuple, rows(random_walks(hamlet(), 30_000, longest=4))))
+    assert drawn.keys() == chances.keys()
+    expected = np.array(list(chances.values()))
+    assert stats.chisquare([drawn[tokens] for tokens in chances], 30_000 * expected / expected.sum()).pvalue > 1e-3
+
+
+def test_the_splits_share_no_pair_and_more_walks_only_add_rides():
+    taxi = wm.Taxi.ideal(wm.island())
+    train, held_out = taxi.walks(20_000), taxi.walks(500, split="held_out")
+    assert not {tuple(pair) for pair in train.tokens[:, :2]} & {tuple(pair) for pair in held_out.tokens[:, :2]}
+    assert (np.asarray(wm.outcomes(taxi.world, held_out)) == wm.Outcome.ARRIVED).all()
+    assert rows(taxi.walks(40_000)[:20_000]) == rows(train)
+
+
+def test_the_held_out_pairs_never_change():
+    """Stored models were trained on the others."""
+    held_out = np.asarray(is_held_out(*np.indices((400, 400))))
+    assert (held_out.sum(), np.argwhere(held_out)[[0, 100, -1]].tolist()) == (1567, [[0, 76], [25, 138], [399, 245]])
+
+
+def test_backward_walks_end_where_asked(town):
+    pairs, lengths = wm.Taxi.ideal(town).stress_pairs(60), 1 + np.arange(60) % 7
+    rides, sound = walks_into(town, pairs, lengths, np.random.default_rng(0))
+    assert sound.all() and (rides.n_moves == lengths).all() and (rides.goal == pairs.goal).all()
+    assert (np.asarray(wm.outcomes(town, rides)) == wm.Outcome.CAPPED).all()
+    np.testing.assert_array_equal(wm.follow(town, rides).node[:, -1], pairs.origin)
+
+
+LINES = {
+    "a c E N end": "arrived",
+    "a a end": "arrived",
+    "a c E end": "wrong_stop",
+    "a c E S N end": "illegal",
+    "a c E N N d": "illegal",
+    "a c <pad> end": "illegal",
+    "d a NW end": "illegal",
+    "a c E N": "capped",
+    "a c": "capped",
+}
+
+
+def test_outcomes_worked_by_hand(tmp_path):
+    (tmp_path / "rides.txt").write_text("\n".join(LINES))
+    outcome = wm.outcomes(hamlet(), wm.read_rides(tmp_path / "rides.txt", hamlet()))
+    assert [wm.Outcome(int(each)).name.lower() for each in outcome] == list(LINES.values())
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(9, 12),
+            st.integers(9, 12),
+            st.lists(st.integers(0, 7), max_size=6),
+            st.sampled_from([[], [8], [10]]),
+        ),
+        min_size=1,
+        max_size=5,
+    ),
+    st.sampled_from([" ", "  ", "\t", ",", "; "]),
+    st.sampled_from(["\n", "\r\n", "\n\n", " \n"]),
+    st.sampled_from(["", "\ufeff", "Origin,Goal,Moves\n", "Rides of Tuesday\norigin goal\n"]),
+    st.booleans(),
+)
+def test_rides_survive_being_written_and_retyped(tmp_path_factory, parts, space, newline, before, lower):
+    expected = [[origin, goal, *moves, *last] for origin, goal, moves, last in parts]
+    rides = wm.Rides.of([row + [wm.END] * (9 - len(row)) for row in expected], [len(row) for row in expected])
+    wm.write_rides(path := tmp_path_factory.mktemp("rides") / "rides.txt", rides, hamlet())
+    text = path.read_text().replace(" ", space).replace("\n", newline)
+    path.write_bytes((before + (text.lower() if lower else text.replace("end", "END"))).encode())
+    assert rows(wm.read_rides(path, hamlet())) == expected
+    assert rows(wm.read_pairs(path, hamlet())) == [row[:2] for row in expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"a b E end\n\nz b E end", "row 3: unknown intersection 'z'"),
+        (b"a b E LEFT end", "row 1: unknown move 'LEFT'"),
+        (b"a", "row 1: expected an origin and a goal"),
+        (b"a b E end a b E end", "row 1: 'a' follows 'end'"),
+        (b"a b" + b" N" * 5000, "limit of 4,096 words"),
+        (b"a b\n\xff", "row 2: not UTF-8"),
+        (b"\n", "no rides"),
+    ],
+)
+def test_a_bad_rides_file_is_refused_by_row(tmp_path, text, message):
+    (tmp_path / "rides.txt").write_bytes(text)
+    with pytest.raises(wm.InputError, match=f"rides.txt.*{message}"):
+        wm.read_rides(tmp_path / "rides.txt", hamlet())
+
+
+def test_a_header_between_rides_drops_none_of_them(tmp_path):
+    (tmp_path / "rides.txt").write_text("a b E end\norigin goal\nb c N end\norigin goal\nc a SW end\n")
+    assert len(wm.read_rides(tmp_path / "rides.txt", hamlet())) == 3
+
+
+def test_padding_is_not_read_as_moves():
+    assert wm.Rides.of([[9, 10, 2, 0, 0]], [3]).n_moves.tolist() == [1]
