@@ -1,7 +1,8 @@
 """Driving without the compass (Table 8, Fig. 17)
 
 The compass plane is removed at every state, at its own layer or at all layers. Distances are grouped by the
-quartiles of the stress pairs. The map shows the first four rides that arrive intact and not after ablation.
+quartiles of the stress pairs. The map shows the first four rides that arrive intact, and miss the goal on legal
+moves after ablation at the one layer.
 """
 
 import numpy as np
@@ -18,11 +19,14 @@ from wmjax.report import Finding, figures
 def run(study: wm.Study) -> Finding:
     world, compass, layer, pairs = (study.taxi.world, study.features.compass, compass_layer(study), stress_pairs(study))
     everywhere, one_layer = (list(study.layers), [layer] * len(study.layers))  # of equal length, so one compilation
+    plane, own = compass.random(study.protocol.seed), f"ablated at layer {layer}"
+    controls = [f"random plane at layer {layer}", "random plane at all layers"]
     conditions = {
         "intact": compass.ablate(0.0).at(everywhere),
-        f"ablated at layer {layer}": compass.ablate().at(one_layer),
+        own: compass.ablate().at(one_layer),
         "ablated at all layers": compass.ablate().at(everywhere),
-        "random plane, all layers": compass.random(study.protocol.seed).ablate().at(everywhere),
+        controls[0]: plane.ablate().at(one_layer),
+        controls[1]: plane.ablate().at(everywhere),
     }
     driven = {
         name: wm.drive(study.taxi, pairs, edits=[edit], seed=study.protocol.seed) for name, edit in conditions.items()
@@ -40,16 +44,18 @@ def run(study: wm.Study) -> Finding:
             rows += [where | {"measure": measure} | estimate._asdict() for measure, estimate in estimates.items()]
     table = pd.DataFrame(rows)
 
-    figure, (arrives, legal, city) = figures.panels(3, size=(3.7, 4.2))
+    figure, (arrives, legal, city) = figures.panels(3, size=(3.7, 4.6))
     for ax, measure in ((arrives, "arrives"), (legal, "legal moves")):
-        figures.curves(ax, table[table.measure == measure], "distance", controls=["random plane, all layers"])
+        figures.curves(ax, table[table.measure == measure], "distance", controls=controls)
         ax.set(xlabel="mean start distance (moves)", ylim=(0, 1.02))
     arrives.set(title="(a) Reaching the goal", ylabel="share of rides")
     legal.set(title="(b) Keeping to the streets", ylabel="share of moves that are legal")
-    ablated = driven["ablated at all layers"]
+    ablated = driven[own]
     figures.draw_map(city, world)
     for row, colour in zip(
-        np.flatnonzero(driven["intact"].arrived & ~ablated.arrived)[:4], figures.COLOURS, strict=False
+        np.flatnonzero(driven["intact"].arrived & ablated.on_graph & ~ablated.arrived)[:4],
+        figures.COLOURS,
+        strict=False,
     ):
         figures.draw_rides(city, world, ablated.rides[[row]], colour)
     city.set_title("(c) Ablated rides (○ origin, ★ goal)")

@@ -1,7 +1,8 @@
 """The continue/commit direction (Figs. 19 to 21)
 
 At-goal states that drive on are contrasted with those that stop. Positive strengths say continue; negative ones
-say commit. The layer is the one where the direction moves the chance of stopping most.
+say commit. The layer is the one where the direction moves the chance of stopping most. The maps show the pair
+with the median change in length, among those that arrive both ways.
 """
 
 import functools
@@ -81,7 +82,9 @@ def run(study: wm.Study) -> Finding:
         figures.curves(ax, table[table.measure == measure], "strength", controls=["random direction"])
         ax.set(title=title, xlabel=f"strength at layer {layer} (differences of means)", ylabel=ylabel, ylim=(0, None))
     own = grids["continue direction"]
-    row = int(np.argmax(own["arrived"][[1, -2]].all(axis=0)))  # the first pair that arrives both ways
+    by_change = np.argsort(own["length"][-2] - own["length"][1], kind="stable")
+    arriving = by_change[own["arrived"][[1, -2]].all(axis=0)[by_change]]
+    row = arriving[len(arriving) // 2] if len(arriving) else 0
     for ax, letter, cell, colour in ((short, "d", 1, figures.BLUE), (long, "e", -2, figures.VERMILION)):
         ride = wm.Rides.of(own["tokens"][cell, [row]], own["length"][cell, [row]])
         figures.draw_map(ax, taxi.world)

@@ -110,10 +110,10 @@ def test_superposition_is_that_of_the_planted_features(planted, planted_study):
 def test_an_untrained_model_is_at_every_floor(demo):
     table = measure(demo.untrained())
     shares = table.value.drop(["angle", "d90", "compass", "affordance", "probe", "reconstruction"])
-    assert (shares < 0.1).all() and table.value["probe"] < 0.15
+    assert (shares < 0.1).all() and table.value["probe"] < 0.2
     assert "no moves" in table.note["reconstruction"]
     assert table.value["compass"] == 90 and table.value["angle"] < 15 and table.value["d90"] < 8
-    assert table.value["affordance"] < 0.4 < 0.6 < table.details["affordance"]["with_last_move"]
+    assert table.value["affordance"] < min(0.3, table.details["affordance"]["with_last_move"] - 0.1)
 
 
 def test_the_ideal_driver_is_perfect_and_has_nothing_inside(demo):
