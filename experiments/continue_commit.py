@@ -83,7 +83,7 @@ def run(study: wm.Study) -> Finding:
         ax.set(title=title, xlabel=f"strength at layer {layer} (differences of means)", ylabel=ylabel, ylim=(0, None))
     own = grids["continue direction"]
     by_change = np.argsort(own["length"][-2] - own["length"][1], kind="stable")
-    arriving = by_change[own["arrived"][[1, -2]].all(axis=0)[by_change]]
+    arriving = by_change[(own["arrived"][1] & own["arrived"][-2])[by_change]]
     row = arriving[len(arriving) // 2] if len(arriving) else 0
     for ax, letter, cell, colour in ((short, "d", 1, figures.BLUE), (long, "e", -2, figures.VERMILION)):
         ride = wm.Rides.of(own["tokens"][cell, [row]], own["length"][cell, [row]])
