@@ -1,9 +1,11 @@
 """Immutable records that JAX can trace through."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, Self, dataclass_transform
 
 import jax
+import numpy as np
 
 
 def static(**options: Any) -> Any:
@@ -25,3 +27,8 @@ class Pytree:
 def take(tree: Any, rows: Any) -> Any:
     """Index the leading axis of every array in `tree`."""
     return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def stack(trees: Iterable[Any]) -> Any:
+    """The inverse of `take`: trees of one structure, joined along a new leading axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

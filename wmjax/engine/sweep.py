@@ -13,6 +13,7 @@ import pandas as pd
 
 from wmjax import progress
 from wmjax.engine import batching
+from wmjax.engine.passes import full_precision
 from wmjax.errors import InputError
 from wmjax.intervals import Estimate, means_table
 from wmjax.model import Taxi
@@ -119,9 +120,9 @@ def _prepare(prepare: Callable[[Taxi, Any], Any] | None, taxi: Taxi, items: Any)
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@full_precision
 def _run_cells(trial: Callable[..., Any], taxi: Taxi, shared: dict[str, Any], batch: Any, cells: dict[str, Any]) -> Any:
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(lambda cell: dict(trial(taxi, batch, **shared, **cell)))(cells)
+    return jax.vmap(lambda cell: dict(trial(taxi, batch, **shared, **cell)))(cells)
 
 
 def _by_value(trial: Any) -> TypeGuard[functools.partial[Any]]:

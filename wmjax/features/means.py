@@ -54,15 +54,10 @@ class ClassMeans(Pytree):
     def directions(self) -> Float[Array | np.ndarray, "layers classes width"]:
         return unit(self.offsets)
 
-    def spectrum(self, layer: int) -> tuple[Float[np.ndarray, "rank"], Float[np.ndarray, "rank width"]]:
-        """The features' principal directions at one layer, and the variance along each."""
-        _, singular, directions = np.linalg.svd(np.asarray(self.offsets[layer])[self.seen], full_matrices=False)
-        return singular**2, directions
-
     def subspace(self, layer: int, share: float = 0.9) -> Float[np.ndarray, "rank width"]:
         """The fewest orthonormal directions that hold this share of the features' variance."""
-        variance, directions = self.spectrum(layer)
-        return directions[: dimensions_holding(variance, share)]
+        _, singular, directions = np.linalg.svd(np.asarray(self.offsets[layer])[self.seen], full_matrices=False)
+        return directions[: dimensions_holding(singular**2, share)]
 
     def match(self, layer: Int[Array, ""], v: Float[Array, "width"]) -> Float[Array, "classes"]:
         """The score v · uₙ of each class, for a vector that is already centred."""

@@ -14,7 +14,7 @@ from wmjax.engine import At, Readout, activations, readout, replay
 from wmjax.engine.readouts import Label, as_data
 from wmjax.features.means import intersection
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, stack
 from wmjax.rides import Rides, follow
 
 _HELD_BYTES = 2**30
@@ -82,7 +82,7 @@ def softmax_probe(
         (states,) = replay(taxi, rides, [activations().at(layer)])
         return _fit_softmax(states[labels >= 0, 0], labels[labels >= 0], seed, classes, steps=max(600, classes))
 
-    return SoftmaxProbe(np.array(layers), jax.tree.map(lambda *parts: np.stack(parts), *map(fit, layers)))
+    return SoftmaxProbe(np.array(layers), stack(map(fit, layers)))
 
 
 @functools.partial(jax.jit, static_argnames=("classes", "steps"))

@@ -14,6 +14,7 @@ from wmjax.features.means import every_layer
 from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, Undefined, once, require_some
 from wmjax.model import Taxi
+from wmjax.pytree import stack
 from wmjax.rides import END, FIRST_NODE, Rides
 from wmjax.world import NO_STREET
 
@@ -99,13 +100,9 @@ def _fit_probes(study: Study, sources: np.ndarray, answers: Int[np.ndarray, "nod
         means = np.asarray(places.offsets[layer])
         noise = study.features.covariance[layer] - (means.T * (places.count / places.count.sum())) @ means
         rows = [np.flatnonzero(sources & (answers[:, move] != NO_STREET)) for move in range(END)]
-        return _stacked([ridge(means[row], means[answers[row, move]], noise=noise) for move, row in enumerate(rows)])
+        return stack([ridge(means[row], means[answers[row, move]], noise=noise) for move, row in enumerate(rows)])
 
-    return _stacked([at_layer(layer) for layer in study.layers])
-
-
-def _stacked(probes: list[Linear]) -> Linear:
-    return jax.tree.map(lambda *parts: np.stack(parts), *probes)
+    return stack([at_layer(layer) for layer in study.layers])
 
 
 def street_probe(study: Study) -> Iterator[Indicator]:
