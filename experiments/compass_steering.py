@@ -18,7 +18,7 @@ from wmjax.report import Finding, figures
 def run(study: wm.Study) -> Finding:
     world, layer, pairs = (study.taxi.world, navigation.compass_layer(study), navigation.steering_pairs(study)[1])
     planes = {"compass": study.features.compass, "random plane": study.features.compass.random(study.protocol.seed)}
-    angles = {"compass": readings(study).bearing, "random plane": readings(study).bearing_in_random_plane}
+    angles = dict(zip(("compass", "random plane"), readings(study).bearings, strict=True))
     reading = pd.DataFrame(
         {"condition": name, "layer": each, **bootstrap(np.median, errors)._asdict()}
         for name, read in angles.items()

@@ -38,7 +38,7 @@ def run(study: wm.Study) -> Finding:
     table["nearest_angle"] = geometry.nearest_angles(features)
     try:
         members, sets, group = geometry.affordance_groups(study)
-    except wm.measures.Undefined as reason:
+    except wm.Undefined as reason:
         packing.set_axis_off()
         packing.text(0, 0.5, f"(c) Undefined: {reason}", wrap=True)
         return Finding(table, figure, {"spectrum": spectrum})

@@ -22,7 +22,8 @@ def folder(tmp_path_factory):
 def test_every_script_gives_a_table_a_figure_and_a_place_in_the_index(folder):
     scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")} - {"__init__", "all"}
     assert scripts == set(map(name_of, EXPERIMENTS))
-    for name in scripts:
+    assert "no snapshots" in (folder / "emergence.undefined.txt").read_text()
+    for name in scripts - {"emergence"}:
         assert len(pd.read_csv(folder / f"{name}.csv")) > 5 and (folder / f"{name}.pdf").exists()
         assert f'<img src="{name}.png"' in (folder / "index.html").read_text()
 

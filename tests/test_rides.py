@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import wmjax as wm
-from wmjax.rides import ideal, random_walks
+from wmjax.rides import ideal, sample_rides
 from wmjax.rides.pairs import walks_into
 from wmjax.rides.walks import is_held_out
 
@@ -60,7 +60,7 @@ def test_walks_are_drawn_with_their_probabilities():
         for tokens, chance in every_walk(hamlet(), 4).items()
         if not is_held_out(tokens[0] - 9, tokens[1] - 9)
     }
-    drawn = collections.Counter(map(tuple, rows(random_walks(hamlet(), 30_000, longest=4))))
+    drawn = collections.Counter(map(tuple, rows(sample_rides(hamlet(), 30_000, longest=4))))
     assert drawn.keys() == chances.keys()
     expected = np.array(list(chances.values()))
     assert stats.chisquare([drawn[tokens] for tokens in chances], 30_000 * expected / expected.sum()).pvalue > 1e-3

@@ -81,7 +81,7 @@ def test_the_real_gpt2_weights_match(town, tmp_path):
         pytest.skip(f"cannot download GPT-2: {error}")
     vocabulary = upstream_vocabulary(town)
     (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
-    taxi = wm.import_gpt2(tmp_path, town, longest_walk=40)
+    taxi = wm.import_model(tmp_path, town, longest_walk=40)
     assert (taxi.n_layers, taxi.model.width, taxi.model.n_heads) == (12, 768, 12)
     assert_parity(taxi, transformers.GPT2LMHeadModel.from_pretrained(tmp_path).eval(), vocabulary, taxi.walks(3))
 
@@ -91,7 +91,7 @@ def test_importing_needs_no_torch_and_reads_bfloat16(town, tmp_path):
     model.save_pretrained(tmp_path / "hf")
     script = f"""
 import sys, wmjax as wm
-taxi = wm.import_gpt2({str(tmp_path / "hf")!r}, wm.island(100, seed=3))
+taxi = wm.import_model({str(tmp_path / "hf")!r}, wm.island(100, seed=3))
 print("torch" in sys.modules, float(taxi.model.params["head"]["norm"]["bias"][0]))
 """
     assert python("-c", script).split() == ["False", str(model.transformer.ln_f.bias[0].item())]
@@ -106,7 +106,7 @@ def test_bad_folders_are_refused(town, tmp_path):
             path = folder / f"{stem}.json"
             path.write_text(json.dumps(json.loads(path.read_text()) | change))
         with pytest.raises(wm.InputError, match=message):
-            wm.import_gpt2(folder, world)
+            wm.import_model(folder, world)
 
     refused("vocab.json: made for another map", wm.island(300))
     refused("vocab.json: made for another map", town.subset(np.arange(30)))

@@ -1,4 +1,4 @@
-from . import features, measures, report, runtime
+from . import features, hosts, measures, report, runtime
 from .engine import (
     At,
     Detour,
@@ -30,10 +30,10 @@ from .engine import (
     sweep,
     top_token,
 )
-from .errors import InputError
+from .errors import InputError, Undefined
 from .measures import Study, indicators
 from .model import Architecture, Taxi, Transformer, load, save
-from .model.huggingface import import_gpt2
+from .model.importing import import_model
 from .rides import (
     END,
     Outcome,
@@ -49,7 +49,8 @@ from .rides import (
 )
 from .settings import Protocol, Recipe
 from .training import train
-from .world import MOVES, World, district, goal_distances, island, load_world, save_world
+from .world import MOVES, World, district, goal_distances, island, load_world, read_map, save_world
+from .world.fetch import fetch_manhattan
 
 __all__ = [
     "END",
@@ -75,6 +76,7 @@ __all__ = [
     "Totals",
     "Transformer",
     "Truncated",
+    "Undefined",
     "World",
     "activations",
     "add",
@@ -85,11 +87,13 @@ __all__ = [
     "drive",
     "edit",
     "features",
+    "fetch_manhattan",
     "follow",
     "fork",
     "format_rides",
     "goal_distances",
-    "import_gpt2",
+    "hosts",
+    "import_model",
     "indicators",
     "island",
     "load",
@@ -101,6 +105,7 @@ __all__ = [
     "per_ride",
     "project_out",
     "read",
+    "read_map",
     "read_pairs",
     "read_rides",
     "readout",

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
+
+from wmjax import hosts
+from wmjax.files import cache_folder
 
 _CPU_TUNING = {
     # Small reductions are slower in the library kernels than fused by XLA itself.
@@ -17,6 +19,15 @@ _CPU_TUNING = {
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def device_bytes() -> int:
+    """The memory of one device. A CPU's devices share the machine's."""
+    device = jax.local_devices()[0]
+    if device.platform != "cpu":
+        return device.memory_stats()["bytes_limit"]
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**33
+    return total // jax.local_device_count()
 
 
 def one_device_per_core(most: int = 8) -> None:
@@ -39,10 +50,16 @@ def compiler_options() -> dict[str, Any]:
     return _CPU_TUNING
 
 
+def set_up() -> None:
+    """What every command does before it uses JAX."""
+    hosts.join()
+    cache_compilations()
+
+
 def cache_compilations() -> None:
     """Keep compiled programs between runs, in the user's cache folder, unless JAX was given another."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wmjax" / "compiled"
+        folder = cache_folder() / "compiled"
         with contextlib.suppress(OSError):  # a read-only home only costs time
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -1,43 +1,83 @@
 """Settings that are also command-line flags. This module imports no JAX, so that help is quick."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal, get_args, get_origin
 
-from wmjax.errors import InputError, require_between
+from wmjax.errors import InputError, require_among, require_between
 
 MAX_SEED = 2**31 - 1
+UPSTREAM_URL = (
+    "https://raw.githubusercontent.com/keyonvafa/world-model-evaluation/"
+    "ba363f05b59fe63f30ff79a3dfbe6609101383f8/mapping/sequences"
+)
+OVERPASS_URL = "https://overpass-api.de/api/interpreter"
+Dataset = Literal["random-walks", "shortest-paths", "noisy-shortest-paths"]
+DATASETS: tuple[Dataset, ...] = get_args(Dataset)
+Precision = Literal["float32", "bfloat16"]
 Forced = Literal["least_likely", "second_likeliest", "random"]
+
+
+def _require_listed_choices(settings: Any) -> None:
+    """Flags are checked by their parser; this does the same for Python callers."""
+    for field in dataclasses.fields(settings):
+        for kind in (field.type, *get_args(field.type)):
+            if get_origin(kind) is Literal and (value := getattr(settings, field.name)) is not None:
+                require_among(field.name, value, get_args(kind))
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """What to train, and how."""
+    """What to train, and how. What is left out suits the world, or stays as a resumed run had it."""
 
+    preset: Literal["12x768", "48x384", "48x1600", "manhattan"] | None = None
+    """A shape and batch size: the paper's three, or ours for the whole of Manhattan."""
+    plain: bool = False
+    """The paper's recipe: AdamW at a constant 1e-4, with sampled targets."""
+    data: Dataset | None = None
+    """By default, random walks."""
+    objective: Literal["next-token", "nextlat"] | None = None
+    """By default, next-token."""
+    targets: Literal["soft", "sampled"] | None = None
+    """Soft targets are the ideal driver's probabilities: the default, for random walks only."""
     layers: int | None = None
     """Blocks. By default, chosen from the world's size."""
     width: int | None = None
     """Width of the residual stream. By default, chosen from the world's size."""
     heads: int | None = None
     """Attention heads. By default, one for every 32 of width."""
-    form: Literal["gpt2", "rotary"] = "rotary"
-    """'rotary' has rotary positions, RMSNorm and SwiGLU."""
+    mlp_width: int | None = None
+    """By default, twice the width for 'rotary' and four times for 'gpt2'."""
+    form: Literal["gpt2", "rotary"] | None = None
+    """'rotary', the default, has rotary positions, RMSNorm and SwiGLU."""
     longest_walk: int | None = None
     """Moves in the longest training ride. By default, in the paper's proportion to the world."""
-    batch: int = 128
-    """Rides in each step."""
-    learning_rate: float = 0.02
-    """Muon's peak rate."""
-    weight_decay: float = 0.05
-    """On the blocks' matrices."""
-    seed: int = 0
-    """Of the initial weights and the rides."""
+    batch: int | None = None
+    """Rides in each step. By default 128."""
+    optimizer: Literal["muon", "adamw"] | None = None
+    """By default, Muon."""
+    learning_rate: float | None = None
+    """The peak rate. By default 0.02 for Muon and 1e-4 for AdamW."""
+    weight_decay: float | None = None
+    """By default 0.05 on Muon's matrices, and 0.01 for AdamW."""
+    schedule: Literal["decay", "constant"] | None = None
+    """'decay', the default, warms up and falls to zero at the end of the budget."""
+    latent_stride: int | None = None
+    """NextLat rolls out from one state in this many. By default 8."""
+    precision: Precision | None = None
+    """Of the matrix products. By default bfloat16 on an accelerator, and float32 on a CPU."""
+    snapshots: int | None = None
+    """Keep this many log-spaced checkpoints, as model folders under snapshots/."""
+    seed: int | None = None
+    """Of the initial weights and the rides. By default 0."""
 
     def __post_init__(self) -> None:
-        require_between("batch", self.batch, 2, 2**20)
-        require_between("the learning rate", self.learning_rate, 0, 100)
-        require_between("weight decay", self.weight_decay, 0, 100)
-        require_between("seed", self.seed, 0, MAX_SEED)
-        if self.batch % 2:
+        _require_listed_choices(self)
+        limits = {"batch": (2, 2**20), "learning_rate": (0, 100), "weight_decay": (0, 100), "seed": (0, MAX_SEED)}
+        limits |= {"mlp_width": (1, 2**16), "latent_stride": (1, 256), "snapshots": (0, 1000)}
+        for name, (low, high) in limits.items():
+            if (value := getattr(self, name)) is not None:
+                require_between(name, value, low, high)
+        if (self.batch or 0) % 2:
             raise InputError(f"batch must be even, as rides are packed in twos, not {self.batch}")
 
 
@@ -49,6 +89,8 @@ class Protocol:
     """Scales every sample. 4 reaches the paper's sizes."""
     seed: int = 0
     """Of every sample and control."""
+    data: Dataset | None = None
+    """The rides to fit features on and to score. By default the model's own, or else random walks."""
     decoder: Literal["means", "probe"] = "means"
     """Decode by difference of means, or by a softmax probe."""
     decode_accuracy: float = 0.9
@@ -79,10 +121,9 @@ class Protocol:
     """Compression and distinction accept a token above this probability."""
 
     def __post_init__(self) -> None:
-        require_between("budget", self.budget, 0.01, 100)
+        require_between("budget", self.budget, 0.001, 100)
         require_between("seed", self.seed, 0, MAX_SEED)
-        if self.decoder not in ("means", "probe"):
-            raise InputError(f"decoder must be 'means' or 'probe', not {self.decoder!r}")
+        _require_listed_choices(self)
         for name in ("decode_accuracy", "detour_probability", "epsilon"):
             require_between(name, getattr(self, name), 0, 1)
         for name in ("teleport_alpha", "teleport_beta", "compass_alpha", "compass_beta"):

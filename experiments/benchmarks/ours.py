@@ -15,7 +15,7 @@ from experiments.benchmarks.workloads import MOVES_PER_RIDE, N_MOVES, N_NODES, S
 def _load(folder: Path) -> wm.Taxi:
     """In a world where every move is legal. The step costs the same as on a real map."""
     next_node = (np.arange(N_NODES)[:, None] + 37 * np.arange(1, N_MOVES + 1)) % N_NODES
-    return wm.import_gpt2(
+    return wm.import_model(
         folder, wm.World.build([f"{node:04}" for node in range(N_NODES)], np.zeros((N_NODES, 2)), next_node)
     )
 

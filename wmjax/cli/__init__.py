@@ -19,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "drive": commands.drive,
         "train": commands.train,
         "import": commands.import_,
+        "fetch": commands.fetch,
     }
     description = "World modeling in transformers: train a taxi, drive it, and measure its inner map."
     run_guarded(
@@ -26,6 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             subcommands, prog="wmjax", description=description, args=arguments, config=(tyro.conf.FlagCreatePairsOff,)
         )
     )
+
+
+def run_script(script: Callable[..., None], arguments: Sequence[str] | None = None) -> None:
+    """Call a function with its arguments taken from flags."""
+    run_guarded(lambda: tyro.cli(script, args=arguments, config=(tyro.conf.FlagCreatePairsOff,)))
 
 
 def run_guarded(command: Callable[[], object]) -> None:

@@ -3,7 +3,7 @@
 import json as json_module
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tyro
 from tyro.conf import Positional
@@ -11,7 +11,7 @@ from tyro.conf import Positional
 import wmjax as wm
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
-from wmjax.settings import Protocol, Recipe
+from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Protocol, Recipe
 
 Flat = tyro.conf.arg(name="")
 
@@ -40,18 +40,15 @@ def indicators(
         overwrite: Replace results that were made with other models or settings.
         json: Print the rows as JSON.
     """
-    wm.runtime.cache_compilations()
+    wm.runtime.set_up()
     taxis = [wm.load(model, world=world) for model in models]
     if baselines:
-        taxis += [taxis[0].untrained(protocol.seed), wm.Taxi.ideal(taxis[0].world, taxis[0].longest_walk)]
+        taxis += taxis[0].baselines(protocol.seed)
     studies = [
         wm.Study(taxi, protocol, None if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word))
         for taxi in taxis
     ]
-    record = wm.report.provenance(studies, only=list(only))
-    wm.report.is_finished(out, "indicators", record, overwrite)  # refuses another run's folder before the work
-    table = wm.indicators(*studies, only=only)
-    wm.report.write_indicators(table, record, out)
+    table = wm.report.measure_into(out, studies, only=only, overwrite=overwrite)
     print(wm.report.as_json(table)) if json else wm.report.print_indicators(table)
 
 
@@ -61,20 +58,26 @@ def world(
     out: Path,
     near: tuple[float, float] | None = None,
     size: int | None = None,
+    coordinates: Path | None = None,
     seed: int = 0,
     json: bool = False,
 ) -> None:
     """Convert a map, cut a district from it, or generate one.
 
     Args:
-        source: A folder with nodes.csv and edges.csv, or 'island' for a generated city.
+        source: A folder with nodes.csv and edges.csv, Vafa et al.'s map pickle or tokenizer.pt, or 'island' for
+            a generated city.
         out: A new folder.
         near: Latitude and longitude of a district's centre.
         size: With --near, keep the strongly connected part of this many nearest intersections.
             For an island, about how many it has.
+        coordinates: A table of id, lat and lon, for a map that has none.
         seed: Which island.
         json: Print the counts as JSON.
     """
+    from wmjax.world.folder import read_nodes
+    from wmjax.world.upstream import located
+
     require_vacant(out)
     generated = source == "island" and not Path(source).is_dir()
     if (near is None) != (size is None) and not (generated and near is None):
@@ -82,11 +85,15 @@ def world(
     if generated:
         whole = wm.island(seed=seed) if near or size is None else wm.island(size, seed)
     else:
-        whole = wm.load_world(source)
+        whole = wm.read_map(source)
+    facts: dict[str, Any] = {} if whole.has_coordinates else {"coordinates": "none"}
+    if coordinates is not None:
+        whole, n_placed = located(whole, read_nodes(coordinates), coordinates)
+        facts = {"placed_between_neighbours": n_placed}
     kept = whole if near is None or size is None else wm.district(whole, near, size)
     wm.save_world(kept, out)
     counts = {"intersections": kept.n_nodes, "streets": kept.n_streets, "dropped": whole.n_streets - kept.n_streets}
-    _print(counts | {"dropped_intersections": whole.n_nodes - kept.n_nodes}, json)
+    _print(counts | {"dropped_intersections": whole.n_nodes - kept.n_nodes} | facts, json)
 
 
 def score(rides: Positional[Path], *, world: Path, json: bool = False) -> None:
@@ -149,11 +156,11 @@ def drive(
         raise InputError(f"{out}: is a folder; --out names the rides file")
     if pairs is not None and pairs.resolve() == out.resolve():
         raise InputError(f"{out}: is the pairs file too, and would be overwritten")
-    wm.runtime.cache_compilations()
+    wm.runtime.set_up()
     taxi = wm.load(model, world=world)
     prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
     driven = wm.drive(taxi, prompts, policy=wm.Sample(temperature), max_moves=max_moves, seed=seed)
-    wm.write_rides(out, driven.rides, taxi.world)
+    wm.hosts.on_first(lambda: wm.write_rides(out, driven.rides, taxi.world))
     _print(wm.count_outcomes(driven.outcome), json)
 
 
@@ -163,47 +170,90 @@ def train(
     out: Path,
     minutes: float | None = None,
     steps: int | None = None,
+    rides: Path | None = None,
+    checkpoint_seconds: float = 60.0,
     recipe: Annotated[Recipe, Flat] = Recipe(),
     json: bool = False,
 ) -> None:
-    """Train a taxi on random walks, or resume the one in the output folder.
+    """Train a taxi, or resume the one in the output folder.
 
     Args:
         world: A folder with nodes.csv and edges.csv.
         out: The model folder.
         minutes: The total budget, over all runs on this folder. By default the one it had, or 10.
         steps: A budget in steps instead, which makes the run repeatable.
+        rides: A rides file to train on, in place of generated rides.
+        checkpoint_seconds: The time between checkpoints, and so the most that a crash can lose.
         json: Print the result as JSON.
     """
     wm.runtime.one_device_per_core()
-    wm.runtime.cache_compilations()
-    taxi = wm.train(wm.load_world(world), out, None if recipe == Recipe() else recipe, minutes=minutes, steps=steps)
-    _print({key: taxi.card.history.get(key) for key in ("steps", "seconds", "held_out_kl")}, json)
+    wm.runtime.set_up()
+    budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "checkpoint_seconds": checkpoint_seconds}
+    history = wm.train(wm.load_world(world), out, recipe, rides=rides, **budget).card.history
+    _print({key: history.get(key) for key in ("steps", "seconds", "held_out_loss", "held_out_kl")}, json)
 
 
 def import_(
-    source: Positional[Path], *, world: Path, out: Path, longest_walk: int | None = None, json: bool = False
+    source: Positional[Path],
+    *,
+    world: Path,
+    out: Path,
+    tokenizer: Path | None = None,
+    heads: int | None = None,
+    longest_walk: int | None = None,
+    data: Dataset | None = None,
+    json: bool = False,
 ) -> None:
-    """Convert a Hugging Face GPT-2 folder into a model folder.
+    """Convert a Hugging Face GPT-2 folder, or a checkpoint of Vafa et al. or NextLat, into a model folder.
 
     Args:
-        source: A folder with config.json, vocab.json (word to id) and model.safetensors.
+        source: A folder with config.json, vocab.json (word to id) and model.safetensors; or a checkpoint file.
         world: The map that it was trained on.
         out: A new folder.
+        tokenizer: Its tokenizer.pt or vocab.json, if that is neither in the checkpoint nor beside it.
+        heads: Its attention heads, if the checkpoint does not say and it is not one of the paper's shapes.
         longest_walk: Moves in its longest training ride. By default the paper's 99.
+        data: What it was trained on. By default the dataset that its folder is named after, or random walks.
         json: Print the result as JSON.
     """
     require_vacant(out)
-    taxi = wm.import_gpt2(source, wm.load_world(world), longest_walk=longest_walk)
+    city = wm.load_world(world)
+    taxi = wm.import_model(source, city, tokenizer=tokenizer, heads=heads, longest_walk=longest_walk, data=data)
     wm.save(taxi, out)
-    shape = {"layers": taxi.n_layers, "width": taxi.model.width, "heads": taxi.model.n_heads}
+    shape = {"layers": taxi.n_layers, "width": taxi.model.width, "heads": taxi.model.n_heads, "data": taxi.data}
     _print(shape | {"intersections_without_a_word": int((~taxi.has_word).sum())}, json)
 
 
+def fetch(
+    name: Positional[Literal["manhattan"]],
+    *,
+    out: Path | None = None,
+    upstream_url: str = UPSTREAM_URL,
+    overpass_url: str = OVERPASS_URL,
+    json: bool = False,
+) -> None:
+    """Download the real map and the released rides.
+
+    Args:
+        name: What to download.
+        out: A new folder. By default, one in the user's cache.
+        upstream_url: Where Vafa et al.'s files are, or a mirror of them.
+        overpass_url: An Overpass server that keeps OpenStreetMap's history.
+        json: Print the result as JSON.
+    """
+    from wmjax.world.fetch import RIDES_FILE, SHORTEST_PATHS_WORLD
+
+    folder = wm.fetch_manhattan(out, upstream_url=upstream_url, overpass_url=overpass_url)
+    paths = {"world": folder, "rides": folder / RIDES_FILE, "shortest_paths_world": folder / SHORTEST_PATHS_WORLD}
+    city = wm.load_world(folder)
+    _print({"intersections": city.n_nodes, "streets": city.n_streets} | {k: str(v) for k, v in paths.items()}, json)
+
+
 def _print(facts: Mapping[str, Any], json: bool) -> None:
-    if json:
-        print(json_module.dumps(facts))
-        return
-    for name, value in facts.items():
-        shown = f"{value:,.4g}" if isinstance(value, float) and value < 100 else f"{value or 0:,.0f}"
-        print(f"{name.replace('_', ' '):<{max(map(len, facts))}}  {'not measured' if value is None else shown}")
+    def shown(value: Any) -> str:
+        if value is None or isinstance(value, str):
+            return value or "not measured"
+        return f"{value:,.4g}" if isinstance(value, float) and value < 100 else f"{value:,.0f}"
+
+    lines = [f"{name.replace('_', ' '):<{max(map(len, facts))}}  {shown(value)}" for name, value in facts.items()]
+    print(json_module.dumps(facts) if json else "\n".join(lines))

@@ -34,7 +34,7 @@ def main(what: Experiment | Sequence[Experiment], arguments: Sequence[str] | Non
     def run() -> None:
         about = description_of(what) if callable(what) else "Run every experiment into one folder, with an index."
         asked = tyro.cli(_Arguments, args=arguments, description=about, config=(tyro.conf.FlagCreatePairsOff,))
-        runtime.cache_compilations()
+        runtime.set_up()
         study = Study(load(asked.model, world=asked.world), asked.protocol)
         if callable(what):
             run_experiment(what, study, asked.out, asked.overwrite)

@@ -1,8 +1,7 @@
-"""Running a compiled function over many rides in batches that fit memory, on every core or device."""
+"""Running a compiled function over many rides in batches that fit memory, on every core, device and host."""
 
 import collections
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from wmjax import runtime
+from wmjax import hosts, runtime
 from wmjax.engine.hooks import PerRide, map_per_ride
 from wmjax.engine.readouts import Totals
 from wmjax.errors import InputError, require_between
@@ -31,22 +30,18 @@ def lanes() -> list[Any]:
 
 def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int) -> int:
     """A CPU gains nothing from more than `enough_on_cpu` rows; an accelerator takes all that fit."""
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**33
-        free, most = (total - bytes_shared) / len(lanes()), enough_on_cpu
-    else:
-        free, most = device.memory_stats()["bytes_limit"] - bytes_shared, 64 * enough_on_cpu
+    free = (runtime.device_bytes() - bytes_shared) * jax.local_device_count() / len(lanes())
+    most = enough_on_cpu * (1 if jax.default_backend() == "cpu" else 64)
     if bytes_per_row > free:
         raise InputError(
             f"one ride needs about {bytes_per_row / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is left for it"
         )
-    return int(np.clip(_MEMORY_SHARE * free // max(bytes_per_row, 1), 1, most))
+    return hosts.agreed(int(np.clip(_MEMORY_SHARE * free // max(bytes_per_row, 1), 1, most)))
 
 
 def batch_size_for(n: int, most: int) -> int:
     """Powers of two, so that similar jobs share a compilation, and small enough to give each lane a batch."""
-    per_lane = max(8, -(-n // len(lanes())))
+    per_lane = max(8, -(-n // (hosts.agreed(len(lanes())) * jax.process_count())))
     return min(1 << (per_lane - 1).bit_length(), 1 << (most.bit_length() - 1))
 
 
@@ -67,7 +62,15 @@ def for_rows(tree: Any, rows: np.ndarray) -> Any:
 
 
 def in_parallel(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[Any]) -> Iterator[Result]:
-    """`work(shared, job)` for each job, in order, with no more results waiting than there are lanes."""
+    """`work(shared, job)` for each job, in order. Jobs are dealt to the hosts, and every host gets every result."""
+    jobs, n_hosts = list(jobs), jax.process_count()
+    mine = (jobs + jobs[-1:] * (-len(jobs) % n_hosts))[jax.process_index() :: n_hosts]  # whole rounds
+    rounds = map(hosts.from_each, _on_lanes(work, shared, mine))
+    return itertools.islice(itertools.chain.from_iterable(rounds), len(jobs))
+
+
+def _on_lanes(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[Any]) -> Iterator[Result]:
+    """No more results wait than there are lanes."""
     devices = lanes()
     copies = {device: jax.device_put(shared, device) for device in set(devices)}
 
@@ -99,7 +102,7 @@ def gather(results: Iterable[Any], n: int) -> Any:
 
     def merge(whole: Any, part: Any) -> Any:
         if is_totals(part):
-            return jax.tree.map(np.add, whole, part)
+            return jax.tree.map(lambda total, more: np.add(total, more, out=total), whole, part)
         whole[filled : filled + len(part)] = part[: n - filled]
         return whole
 

@@ -8,10 +8,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine import At, activations, readout, replay
+from wmjax.errors import Undefined
 from wmjax.features.compass import BINS, Compass, bearing_bin
 from wmjax.features.means import ClassMeans, every_layer, intersection
 from wmjax.model import Taxi
 from wmjax.rides import END, Rides, State
+from wmjax.world.graph import NO_COORDINATES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,9 +21,15 @@ class Survey:
     places: ClassMeans  # by intersection
     moves: ClassMeans  # by the move just made
     prompt: ClassMeans  # the origin token and the goal token
-    compass: Compass
+    fitted_compass: Compass | None  # None in a world with no coordinates
     covariance: Float[np.ndarray, "layers width width"]
     arrivals: Int[np.ndarray, "nodes 8"]  # visits to each intersection, by the move that made them
+
+    @property
+    def compass(self) -> Compass:
+        if self.fitted_compass is None:
+            raise Undefined(NO_COORDINATES)
+        return self.fitted_compass
 
     def places_net_of_move(self, layer: int) -> Float[np.ndarray, "nodes width"]:
         """The aₙ of the least-squares fit h ≈ aₙ + bₘ, where m is the move just made, centred."""
@@ -59,7 +67,8 @@ def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
 
 
 def survey(taxi: Taxi, rides: Rides) -> Survey:
-    n_nodes, metres, states = taxi.world.n_nodes, taxi.world.metres, activations().at(every_layer(taxi))
+    n_nodes, states = taxi.world.n_nodes, activations().at(every_layer(taxi))
+    metres = taxi.world.metres if taxi.world.has_coordinates else np.zeros((n_nodes, 2))
     by_node, by_move, by_prompt_token, by_bin, visits, arrivals, products = replay(
         taxi,
         rides,
@@ -80,7 +89,7 @@ def survey(taxi: Taxi, rides: Rides) -> Survey:
         places,
         ClassMeans.of(by_move),
         ClassMeans.of(by_prompt_token),
-        compass,
+        compass if taxi.world.has_coordinates else None,
         covariance,
         arrivals.count.reshape(n_nodes, END),
     )

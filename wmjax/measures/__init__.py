@@ -1,7 +1,7 @@
 """The paper's measurements. Each module gives per-item outcomes and reduces them to its indicators."""
 
 from wmjax.measures.reconstruction import reconstruct
-from wmjax.measures.study import Study, Undefined
+from wmjax.measures.study import Study
 from wmjax.measures.table import NAMES, indicators
 
-__all__ = ["NAMES", "Study", "Undefined", "indicators", "reconstruct"]
+__all__ = ["NAMES", "Study", "indicators", "reconstruct"]

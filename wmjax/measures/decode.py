@@ -11,6 +11,8 @@ from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import decodes, readings
 from wmjax.measures.study import Indicator, Study, n_pairs, once
 
+_AT_THE_DECODE_LAYER = "decode", "tracking", "tracking_ablated", "angle", "d90", "affordance"
+
 
 def accuracy(totals: Totals) -> tuple[Float[np.ndarray, "seen layers"], Int[np.ndarray, "seen"]]:
     """For each intersection that the rides visit: how often it is decoded, and its visits."""
@@ -19,6 +21,8 @@ def accuracy(totals: Totals) -> tuple[Float[np.ndarray, "seen layers"], Int[np.n
 
 @once
 def decode_layer(study: Study) -> int:
+    if fixed := [study.fixed_layers[name] for name in _AT_THE_DECODE_LAYER if name in study.fixed_layers]:
+        return fixed[0]
     each, visits = accuracy(*replay(study.taxi, study.choice_rides, [decodes(study)]))
     return study.best_layer((each >= study.protocol.decode_accuracy).mean(axis=0), visits @ each)
 

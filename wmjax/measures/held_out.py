@@ -18,8 +18,7 @@ class Readings:
     top_token: Int[np.ndarray, "rides tokens"]
     decoded: Totals
     decoded_as_another: Totals
-    bearing: Float[np.ndarray, "rides tokens layers"]
-    bearing_in_random_plane: Float[np.ndarray, "rides tokens layers"]
+    bearings: list[Float[np.ndarray, "rides tokens layers"]]  # by the compass and by a random plane, if it has one
 
 
 @once
@@ -46,12 +45,9 @@ def top_tokens(study: Study) -> Int[np.ndarray, "rides tokens"]:
 
 @once
 def readings(study: Study) -> Readings:
-    compass, others = study.features.compass, study.others(np.arange(study.taxi.world.n_nodes), "decode control")
-    readouts = [
-        top_token().at_logits(),
-        decodes(study),
-        decodes(study, Partial(_another, others)),
-        compass.read().at(study.layers),
-        compass.random(study.protocol.seed).read().at(study.layers),
-    ]
-    return Readings(*replay(study.taxi, study.report_rides, readouts))
+    compass, others = study.features.fitted_compass, study.others(np.arange(study.taxi.world.n_nodes), "decode control")
+    readouts = [top_token().at_logits(), decodes(study), decodes(study, Partial(_another, others))]
+    if compass is not None:
+        readouts += [each.read().at(study.layers) for each in (compass, compass.random(study.protocol.seed))]
+    top, decoded, decoded_as_another, *bearings = replay(study.taxi, study.report_rides, readouts)
+    return Readings(top, decoded, decoded_as_another, bearings)

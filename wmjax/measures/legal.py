@@ -60,7 +60,7 @@ def legal(study: Study) -> Iterator[Indicator]:
     right, thresholds = np.moveaxis(
         np.array([[_best_threshold(each[choosing], truth[choosing]) for each in both] for both in readings]), 2, 0
     )
-    layer = study.best_layer(right.max(axis=1))
+    layer = study.fixed_layers.get("legal") or study.best_layer(right.max(axis=1))
     centred = right[layer - 1].argmax()
     scores, threshold, truth = (
         readings[layer - 1, centred, reporting],

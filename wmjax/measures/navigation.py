@@ -94,6 +94,8 @@ def steering_pairs(study: Study) -> tuple[Rides, Rides]:
 
 @once
 def compass_layer(study: Study) -> int:
+    if "compass" in study.fixed_layers:
+        return study.fixed_layers["compass"]
     grid = steering_grid(study, study.features.compass, steering_pairs(study)[0], layer=study.layers)
     errors = grid["error"].reshape(len(study.layers), -1)
     return study.best_layer(-np.median(errors, axis=1), -errors.mean(axis=1))
@@ -105,7 +107,7 @@ def compass(study: Study) -> Iterator[Indicator]:
         steering_grid(study, each, pairs, layer=[layer]) for each in (fitted, fitted.random(study.protocol.seed))
     )
     details = {
-        "reading_error": np.median(reading_errors(study, readings(study).bearing)[:, layer - 1]),
+        "reading_error": np.median(reading_errors(study, readings(study).bearings[0])[:, layer - 1]),
         "moved": steered["moved"].mean(),
         "on_graph": steered["on_graph"].mean(),
     }

@@ -9,10 +9,11 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine import At, activations, edit, per_ride, read, readout, replay, sweep
+from wmjax.errors import Undefined
 from wmjax.features import ClassMeans, Linear, intersection, ridge
 from wmjax.features.means import every_layer
 from wmjax.intervals import mean_interval
-from wmjax.measures.study import Indicator, Study, Undefined, once, require_some
+from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.rides import END, FIRST_NODE, Rides
@@ -68,6 +69,8 @@ def street_ranks(study: Study) -> pd.DataFrame:
     score = (true[:, choosing] <= TOP).mean(axis=1) + 1e-3 * (1 / true[:, choosing]).mean(axis=1)
     score[np.arange(score.shape[1]) <= np.array(study.layers[:-1])[:, None]] = -1
     row, read_at = np.unravel_index(score.argmax(), score.shape)
+    if "street_read" in study.fixed_layers:
+        row, read_at = np.array([study.fixed_layers["street_steer"] - 1, study.fixed_layers["street_read"]])
     columns = {"source": source, "move": move, "target": target, "rank": true[row, :, read_at]}
     return pd.DataFrame(columns).assign(
         control_rank=control[row, :, read_at], chose_layer=choosing, layer=study.layers[row], read_layer=read_at
@@ -121,7 +124,7 @@ def street_probe(study: Study) -> Iterator[Indicator]:
     visited = ~np.isnan(onward[:, 0])
     choosing, reporting = usable & visited & ~fitting & ~reporting, reporting & visited
     require_some(choosing.any() and reporting.any(), "intersections to hold out")
-    layer = study.best_layer(onward[choosing].mean(axis=0))
+    layer = study.fixed_layers.get("street_probe") or study.best_layer(onward[choosing].mean(axis=0))
     control = current[reporting, layer - 1].mean()
     yield Indicator(
         "street_probe",

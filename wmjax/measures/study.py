@@ -9,22 +9,19 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from wmjax.draws import generator_for
+from wmjax.errors import Undefined
 from wmjax.features import Survey, survey
 from wmjax.intervals import Estimate
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
 from wmjax.rides.walks import is_held_out
-from wmjax.settings import Protocol
+from wmjax.settings import Dataset, Protocol
 
 Result = TypeVar("Result")
 
 _STATES_PER_INTERSECTION = {"fit": 300, "choose": 60, "report": 150}
 _SHARE_FOR_CHOOSING = 0.25
 _FEWEST_HELD_OUT_PAIRS = 10
-
-
-class Undefined(Exception):
-    """A measurement has no meaning for this model or world. The message says why."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +42,13 @@ class Study:
     taxi: Taxi
     protocol: Protocol = Protocol()
     pairs: Rides | None = None  # for the stress test, in place of sampled ones
+    fixed_layers: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by indicator, in place of the best
     _results: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def data(self) -> Dataset:
+        """The kind of ride that features are fitted on and figures reported on."""
+        return self.protocol.data or self.taxi.data or "random-walks"
 
     def _n_rides(self, purpose: str) -> int:
         states = _STATES_PER_INTERSECTION[purpose] * self.taxi.world.n_nodes
@@ -53,7 +56,7 @@ class Study:
 
     @functools.cached_property
     def _training_rides(self) -> Rides:
-        return self.taxi.walks(self._n_rides("fit") + self._n_rides("choose"), seed=self.protocol.seed)
+        return self.taxi.rides(self._n_rides("fit") + self._n_rides("choose"), data=self.data, seed=self.protocol.seed)
 
     @property
     def fit_rides(self) -> Rides:
@@ -72,7 +75,7 @@ class Study:
         nodes = np.arange(min(self.taxi.world.n_nodes, 100))
         if (found := int(is_held_out(nodes[:, None], nodes).sum())) < _FEWEST_HELD_OUT_PAIRS:
             raise Undefined(f"a world this small has only {found} held-out pairs")
-        return self.taxi.walks(n, split="held_out", seed=self.protocol.seed)
+        return self.taxi.rides(n, data=self.data, split="held_out", seed=self.protocol.seed)
 
     @property
     def layers(self) -> range:

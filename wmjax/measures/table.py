@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wmjax import progress
-from wmjax.errors import InputError
+from wmjax.errors import InputError, Undefined
 from wmjax.measures import (
     behaviour,
     decode,
@@ -20,7 +20,7 @@ from wmjax.measures import (
     teleport,
     tracking,
 )
-from wmjax.measures.study import Indicator, Study, Undefined
+from wmjax.measures.study import Indicator, Study
 from wmjax.model import Taxi
 
 MEASURES: dict[tuple[str, ...], Callable[[Study], Iterator[Indicator]]] = {
@@ -55,6 +55,7 @@ COLUMNS = (
     "control_value",
     "note",
     "recipe",
+    "rides",
     "details",
 )
 
@@ -71,7 +72,7 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
             if wanted & set(names):
                 with progress.doing(f"{model}: {names[0]}"):
                     rows += [
-                        {"model": model, "recipe": study.taxi.card.history.get("method")} | row
+                        {"model": model, "recipe": study.taxi.card.history.get("method"), "rides": study.data} | row
                         for row in _rows(study, names, measure)
                         if row["indicator"] in wanted
                     ]

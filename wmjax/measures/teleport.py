@@ -19,6 +19,8 @@ from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
 from wmjax.rides import FIRST_NODE, N_ACTIONS, Rides, ideal
 
+_MOST_SCENES = 20_000
+
 
 class Scenes(Pytree):
     start: Rides | Prefix  # origin, goal, and the move to X
@@ -29,7 +31,7 @@ class Scenes(Pytree):
 
 @once
 def scenes(study: Study) -> Scenes:
-    """Every scene in which the ideal driver makes the wanted move at T and not at X."""
+    """Every scene in which the ideal driver makes the wanted move at T and not at X, up to the budget."""
     taxi, ahead, legal = (study.taxi, np.asarray(study.taxi.world.next_node), np.asarray(study.taxi.world.legal))
     two_ways = legal[:, :, None] & legal[:, None, :] & (ahead[:, :, None] != ahead[:, None, :])
     origin, to_source, to_target, wanted = np.nonzero(two_ways[..., None] & legal[ahead][:, None])
@@ -47,6 +49,8 @@ def scenes(study: Study) -> Scenes:
         & taxi.has_word[goal]
     )
     require_some(kept, "scenes in which a teleport changes the best move")
+    turn = study.rng("teleport targets").permutation(taxi.world.n_nodes)[target]
+    kept &= turn <= np.sort(turn[kept])[: study.protocol.sample(_MOST_SCENES)][-1]  # a target keeps all or none
     return take(Scenes(both[: len(origin)], source, target, wanted), kept)
 
 
@@ -126,7 +130,7 @@ def causal(study: Study) -> Iterator[Indicator]:
     require_some(choosing.any() and not choosing.all(), "testable targets to spare for choosing a layer")
     trials = success["teleport"][choosing]
     trials[:, -1] = -1  # an edit after the last block only rewrites the logits, which a list of legal moves can do
-    layer = study.best_layer((trials > 0.5).mean(axis=0), trials.mean(axis=0))
+    layer = study.fixed_layers.get("causal") or study.best_layer((trials > 0.5).mean(axis=0), trials.mean(axis=0))
     own, control, floor = (each[~choosing, layer - 1] for each in success.values())
     details = {
         "any_scene": (own > 0).mean(),

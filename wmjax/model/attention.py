@@ -17,8 +17,8 @@ def attend_causally(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides to
     """A token sees the `position` tokens before it, which also keeps packed rides apart."""
     behind = jnp.arange(q.shape[1])[:, None] - jnp.arange(q.shape[1])
     visible = (behind >= 0) & (behind <= position[:, None, :, None])
-    scores = jnp.einsum("rqhd,rkhd->rhqk", q * q.shape[-1] ** -0.5, k)
-    return jnp.einsum("rhqk,rkhd->rqhd", jax.nn.softmax(jnp.where(visible, scores, IMPOSSIBLE)), v)
+    scores = jnp.einsum("rqhd,rkhd->rhqk", q * q.shape[-1] ** -0.5, k, preferred_element_type=jnp.float32)
+    return jnp.einsum("rhqk,rkhd->rqhd", jax.nn.softmax(jnp.where(visible, scores, IMPOSSIBLE)).astype(v.dtype), v)
 
 
 def page_size(slots: int) -> int:

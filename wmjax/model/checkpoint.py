@@ -1,28 +1,32 @@
 """The model folder: `model.json`, the Orbax checkpoint it names, and a copy of the world.
 
 A checkpoint is written under a new name and `model.json` is then replaced to point at it, so the folder
-holds a whole model at every moment.
+holds a whole model at every moment. With several hosts, all of them call each function here.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import shutil
-import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from wmjax.errors import InputError
-from wmjax.files import atomically, flush, read_text, require_vacant, write_text
+from wmjax import hosts
+from wmjax.errors import InputError, Undefined
+from wmjax.files import flush, read_text, write_text
 from wmjax.model.taxi import Card, Taxi
 from wmjax.model.transformer import Architecture, Transformer, initial_params
 from wmjax.world import World, load_world, save_world
 
 FORMAT = 1
 MANIFEST = "model.json"
+_FILE_BYTES = 8 * 1024**2  # small enough for any code host
+_IN_FLIGHT_BYTES = 2 * 1024**3
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
@@ -33,12 +37,20 @@ def checksum(tree: Any) -> str:
     return digest.hexdigest()
 
 
-def save(taxi: Taxi, folder: Path | str, *, optimizer: Any = None) -> None:
-    """Write a new model folder."""
-    require_vacant(Path(folder))
-    with atomically(Path(folder)) as draft:
-        save_world(taxi.world, draft / "world")
+def save(taxi: Taxi, folder: Path | str, *, compact: bool = False, optimizer: Any = None) -> None:
+    """Write a new model folder. A `compact` one has float16 weights, and only the hash of its world."""
+    with hosts.new_folder(Path(folder)) as draft:
+        if compact:
+            taxi = taxi.replace(model=jax.tree.map(_halved, taxi.model))
+        else:
+            hosts.on_first(lambda: save_world(taxi.world, draft / "world"))
         overwrite(taxi, draft, optimizer=optimizer)
+
+
+def _halved(weight: Any) -> np.ndarray:
+    if np.abs(weight).max() > np.finfo(np.float16).max:
+        raise InputError("a weight is too large for float16, so the model cannot be saved compact")
+    return np.asarray(weight, np.float16)
 
 
 def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
@@ -51,12 +63,22 @@ def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
         "format": FORMAT,
         "architecture": dataclasses.asdict(taxi.model.arch),
         "longest_walk": taxi.longest_walk,
+        "data": taxi.data,
         "world_sha256": taxi.world.fingerprint(),
         "history": taxi.card.history,
         "parts": parts,
     }
+    hosts.on_first(lambda: _commit(folder, manifest))
+
+
+def _commit(folder: Path, manifest: dict[str, Any]) -> None:
+    parts = manifest["parts"]
+    for part in parts.values():
+        for marker in (folder / part["folder"]).rglob("commit_success.txt"):
+            marker.write_text("")  # Orbax puts the full path here, which a shared model should not give away
+        flush(folder / part["folder"])
     write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
-    for name in trees:
+    for name in ("weights", "optimizer"):
         for older in folder.glob(f"{name}-{'[0-9a-f]' * 8}*"):
             if older.name != parts.get(name, {}).get("folder"):
                 shutil.rmtree(older)
@@ -66,6 +88,8 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
     """Open a model folder or a bundled model. `world` stands in for the model's own copy of its map."""
     folder = locate(model)
     manifest = _read_manifest(folder)
+    if world is None and not (folder / "world").is_dir():
+        raise InputError(f"{model}: has no copy of its map; name one with --world")
     source = folder / "world" if world is None else world
     streets = source if isinstance(source, World) else load_world(source)
     if streets.fingerprint() != manifest["world_sha256"]:
@@ -78,8 +102,14 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
         if _read_manifest(folder) == manifest:
             raise
         return load(model, world=streets)  # a training run replaced the checkpoint meanwhile
-    card = Card(folder.resolve().name, manifest["history"])
-    return Taxi(Transformer(jax.device_put(params), arch), streets, manifest["longest_walk"], card)
+    leaves, structure = jax.tree.flatten(params)
+    del params
+    for index, leaf in enumerate(leaves):  # one at a time, so that a large model is never held twice
+        leaves[index] = jax.device_put(leaf.astype(np.float32, copy=False)).block_until_ready()
+    card = Card(folder.resolve().name, manifest["history"], folder.resolve())
+    return Taxi(
+        Transformer(structure.unflatten(leaves), arch), streets, manifest["longest_walk"], card, manifest["data"]
+    )
 
 
 def load_optimizer(folder: Path, like: Any) -> Any:
@@ -87,6 +117,18 @@ def load_optimizer(folder: Path, like: Any) -> Any:
     if "optimizer" not in parts:
         raise InputError(f"{folder}: has no optimiser state, so it cannot be resumed; choose another folder")
     return _read_arrays(folder, parts["optimizer"], like)
+
+
+def snapshot_folder(folder: Path, step: int) -> Path:
+    return folder / "snapshots" / f"step-{step:07}"
+
+
+def snapshots(taxi: Taxi) -> list[Path]:
+    """The model folders that its training kept, earliest first."""
+    steps, home = taxi.card.history.get("snapshots"), taxi.card.folder
+    if not steps or home is None or not (home / "snapshots").is_dir():
+        raise Undefined("it has no snapshots; train with --snapshots 12")
+    return [snapshot_folder(home, step) for step in steps]
 
 
 def locate(model: Path | str) -> Path:
@@ -110,6 +152,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             return {
                 "architecture": Architecture(**arch),
                 "longest_walk": int(raw["longest_walk"]),
+                "data": raw["data"],
                 "world_sha256": raw["world_sha256"],
                 "history": dict(raw["history"]),
                 "parts": {"weights": raw["parts"]["weights"]} | raw["parts"],
@@ -119,10 +162,15 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     raise InputError(f"{path}: format {raw['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax")
 
 
-def _orbax() -> Any:
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
     from orbax.checkpoint import v1  # takes a second to import, and only saving and loading need it
 
-    return v1
+    context = v1.Context()
+    context.array.saving.ocdbt_target_data_file_size = _FILE_BYTES
+    context.memory.write_concurrent_bytes = context.memory.read_concurrent_bytes = _IN_FLIGHT_BYTES
+    with context:
+        yield v1
 
 
 def _by_path(tree: Any) -> dict[str, Any]:
@@ -133,17 +181,16 @@ def _by_path(tree: Any) -> dict[str, Any]:
 
 def _write_arrays(folder: Path, name: str, tree: Any) -> dict[str, str]:
     arrays = {path: np.asarray(leaf) for path, leaf in _by_path(tree).items()}  # tied to no device layout
-    target = folder.resolve() / f"{name}-{uuid.uuid4().hex[:8]}"
-    _orbax().save(target, arrays)
-    for marker in target.rglob("commit_success.txt"):
-        marker.write_text("")  # Orbax puts the full path here, which a shared model should not give away
-    flush(target)
+    target = folder.resolve() / f"{name}-{hosts.new_tag()}"
+    with _orbax() as orbax:
+        orbax.save(target, arrays)
     return {"folder": target.name, "sha256": checksum(arrays)}
 
 
 def _read_arrays(folder: Path, part: dict[str, str], like: Any) -> Any:
     try:
-        arrays = _orbax().load(folder.resolve() / Path(part["folder"]).name)
+        with _orbax() as orbax:
+            arrays = orbax.load(folder.resolve() / Path(part["folder"]).name)
         intact = checksum(arrays) == part["sha256"]
     except Exception as error:  # Orbax and TensorStore raise many types for a broken folder
         raise InputError(f"{folder}: its checkpoint is missing or damaged ({type(error).__name__})") from error

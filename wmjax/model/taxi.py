@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from wmjax.model.oracle import IdealDriver
 from wmjax.model.planted import Part, Planted
 from wmjax.model.transformer import Transformer
 from wmjax.pytree import Pytree, static
-from wmjax.rides import FIRST_NODE, Rides, Split, random_walks
+from wmjax.rides import FIRST_NODE, Rides, Split, sample_rides
 from wmjax.rides.pairs import stress_pairs
 from wmjax.rides.walks import PAPER_LONGEST_WALK, default_longest_walk
+from wmjax.settings import Dataset
 from wmjax.world import World
 
 
@@ -25,6 +27,7 @@ class Card:
 
     name: str = dataclasses.field(default="model", compare=False)
     history: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    folder: Path | None = dataclasses.field(default=None, compare=False)
 
 
 class Taxi(Pytree):
@@ -32,6 +35,7 @@ class Taxi(Pytree):
     world: World
     longest_walk: int = static()  # moves in its longest training ride: the scale of every protocol
     card: Card = static(default=Card())
+    data: Dataset | None = static(default="random-walks")  # what it was trained on; None for a rides file
 
     @classmethod
     def ideal(cls, world: World, longest_walk: int | None = None) -> "Taxi":
@@ -44,6 +48,10 @@ class Taxi(Pytree):
             raise InputError(f"{self.card.name} is not a transformer, so it has no untrained twin")
         card = Card(f"{self.card.name} (untrained)", {"seed": seed})
         return self.replace(model=Transformer.random(self.model.arch, seed), card=card)
+
+    def baselines(self, seed: int = 0) -> tuple["Taxi", "Taxi"]:
+        """Its untrained twin and the ideal driver: the floor and the ceiling."""
+        return self.untrained(seed), Taxi.ideal(self.world, self.longest_walk)
 
     def unfenced(self) -> "Taxi":
         """The same model, in a world where an illegal move does not end the ride."""
@@ -70,9 +78,14 @@ class Taxi(Pytree):
         """A length or distance of the paper's, in proportion to this model's longest training ride."""
         return round(moves_in_paper * self.longest_walk / PAPER_LONGEST_WALK)
 
+    def rides(self, n: int, *, data: Dataset | None = None, split: Split = "train", seed: int = 0) -> Rides:
+        """By default like those it was trained on, or random walks if those came from a file."""
+        data, longest = data or self.data or "random-walks", self.longest_walk
+        return sample_rides(self.world, n, longest=longest, data=data, split=split, seed=seed, ends=self.has_word)
+
     def walks(self, n: int, *, split: Split = "train", seed: int = 0) -> Rides:
-        """Random walks like those it was trained on."""
-        return random_walks(self.world, n, longest=self.longest_walk, split=split, seed=seed, ends=self.has_word)
+        """Random walks up to the length of its training rides."""
+        return self.rides(n, data="random-walks", split=split, seed=seed)
 
     def stress_pairs(self, n: int, *, seed: int = 0) -> Rides:
         """Origins and goals much farther apart than in training."""

@@ -14,6 +14,7 @@ from wmjax.errors import InputError, require_between
 from wmjax.model.interface import Attend, Heads, Residual, Tap
 from wmjax.pytree import Pytree, static, take
 from wmjax.rides import IMPOSSIBLE, State
+from wmjax.settings import Precision
 
 Form = Literal["gpt2", "rotary"]
 Params = dict[str, Any]
@@ -47,7 +48,7 @@ class Architecture:
             )
 
 
-def _norm(arch: Architecture, name: str) -> nn.Module:
+def _norm(arch: Architecture, name: str | None) -> nn.Module:
     if arch.form == "gpt2":
         return nn.LayerNorm(epsilon=arch.norm_epsilon, use_fast_variance=False, name=name)
     return nn.RMSNorm(epsilon=arch.norm_epsilon, name=name)
@@ -58,7 +59,7 @@ def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
     half = x.shape[-1] // 2
     angle = position[..., None, None] * ROTARY_BASE ** (-jnp.arange(half) / half)
     first, second, cos, sin = x[..., :half], x[..., half:], jnp.cos(angle), jnp.sin(angle)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)
 
 
 class Embedding(nn.Module):
@@ -78,6 +79,7 @@ class Block(nn.Module):
     """Serves training, replay, prefill and decoding alike: they differ only in `attend` and `tap`."""
 
     arch: Architecture
+    precision: Precision = "float32"
 
     @nn.compact
     def __call__(self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap) -> Residual:
@@ -86,7 +88,8 @@ class Block(nn.Module):
         def dense(name: str, x: Array, width: int, gain: float = 1.0) -> Array:
             init = nn.initializers.variance_scaling(gain, "fan_in", "normal")
             flat = x.reshape(-1, x.shape[-1])  # one large matrix product
-            return nn.Dense(width, use_bias=gpt2, kernel_init=init, name=name)(flat).reshape(*x.shape[:-1], width)
+            layer = nn.Dense(width, use_bias=gpt2, dtype=self.precision, kernel_init=init, name=name)
+            return layer(flat).reshape(*x.shape[:-1], width)
 
         write_gain = 1 / (2 * arch.n_layers)  # keeps the initial residual's size independent of depth
         qkv = dense("qkv", _norm(arch, "attn_norm")(h), 3 * arch.width)
@@ -125,6 +128,7 @@ class Transformer(Pytree):
 
     params: Params
     arch: Architecture = static()
+    precision: Precision = static(default="float32")  # of the blocks' products; the residual stays float32
 
     @classmethod
     def random(cls, arch: Architecture, seed: int = 0) -> "Transformer":
@@ -140,16 +144,23 @@ class Transformer(Pytree):
         return self
 
     def embed(self, state: State) -> Residual:
-        return self._apply(Embedding, "embedding", state.token, state.position)
+        return self._apply(Embedding(self.arch), "embedding", state.token, state.position)
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
-        return self._apply(Block, f"block_{layer}", h, state.position, attend, tap)
+        return self._apply(Block(self.arch, self.precision), f"block_{layer}", h, state.position, attend, tap)
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
-        return self._apply(Head, "head", h, self.params["embedding"]["tokens"], first)
+        return self._apply(Head(self.arch), "head", h, self.params["embedding"]["tokens"], first)
+
+    def final_norm(self, h: Residual) -> Any:
+        return _norm(self.arch, None).apply({"params": self.params["head"]["norm"]}, h)
+
+    @property
+    def head_rows(self) -> Float[Array, "vocabulary width"]:
+        return self.params["embedding" if self.arch.tied_head else "head"]["tokens"]
 
     def _apply(self, module: Any, name: str, *inputs: Any) -> Array:
-        return module(self.arch).apply({"params": self.params[name]}, *inputs)
+        return module.apply({"params": self.params[name]}, *inputs)
 
 
 @functools.partial(jax.jit, static_argnames="arch")

@@ -1,7 +1,7 @@
 """Tables, figures and the record of what made them."""
 
 from wmjax.report import figures
-from wmjax.report.findings import Finding, named
+from wmjax.report.findings import Finding, measure_into, named
 from wmjax.report.provenance import is_finished, provenance
 from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown, print_indicators, write_indicators
 
@@ -14,6 +14,7 @@ __all__ = [
     "as_markdown",
     "figures",
     "is_finished",
+    "measure_into",
     "named",
     "print_indicators",
     "provenance",

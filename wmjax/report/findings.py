@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from wmjax import progress
+from wmjax import hosts, progress
+from wmjax.errors import Undefined
 from wmjax.files import atomically, read_text, write_text
-from wmjax.measures import Study, Undefined, indicators
+from wmjax.measures import Study, indicators
 from wmjax.report.figures import style
 from wmjax.report.provenance import Record, files_of, is_finished, provenance, write_result
 from wmjax.report.tables import as_csv, templates, write_indicators
@@ -56,6 +57,17 @@ def _undefined_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.undefined.txt"
 
 
+def measure_into(
+    folder: Path, studies: Sequence[Study], *, only: Sequence[str] = (), overwrite: bool = False
+) -> pd.DataFrame:
+    """The indicator table, also written in every format. Another run's folder is refused before the work."""
+    record = provenance(studies, only=list(only))
+    is_finished(folder, "indicators", record, overwrite)
+    table = indicators(*studies, only=only)
+    write_indicators(table, record, folder)
+    return table
+
+
 def run_experiment(experiment: Experiment, study: Study, folder: Path, overwrite: bool = False) -> None:
     """Skips a result that is already there, unless the script has changed since."""
     name, record = name_of(experiment), provenance([study])
@@ -85,6 +97,6 @@ def run_all(experiments: Sequence[Experiment], study: Study, folder: Path, overw
             {"name": name, "title": title, "about": about, "undefined": why_not, "files": files_of(folder, name)}
         )
     page = templates.get_template("index.html").render(
-        title=f"Experiments: {study.taxi.card.name}", experiments=entries
+        title=f"Experiments: {study.taxi.card.name}", recipe=study.taxi.card.history.get("method"), experiments=entries
     )
-    write_text(folder / "index.html", page)
+    hosts.on_first(lambda: write_text(folder / "index.html", page))

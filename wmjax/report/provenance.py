@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from wmjax import hosts
 from wmjax.errors import InputError
 from wmjax.files import read_text, write_text
 from wmjax.measures import Study
@@ -30,6 +31,9 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
             "world_sha256": study.taxi.world.fingerprint(),
             "coordinates_sha256": checksum(study.taxi.world.lat_lon),
             "longest_walk": study.taxi.longest_walk,
+            "recipe": study.taxi.card.history.get("method"),
+            "rides": study.data,
+            "fixed_layers": dict(study.fixed_layers),
             "protocol": dataclasses.asdict(study.protocol),
             "pairs_sha256": None if study.pairs is None else checksum(study.pairs),
         }
@@ -72,14 +76,15 @@ def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False
     """Whether this very result is there, whole. Another run's result is refused, unless it may be overwritten."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; --out names a folder")
-    if overwrite or not _path(folder, name).exists():
+    if overwrite or not hosts.agreed(_path(folder, name).exists()):
         return False
     stored, files = _stored(folder, name), files_of(folder, name)
     if stored.get("format") != FORMAT or stored.get("settings") != record["settings"]:
         raise InputError(
             f"{folder}: its {name} files come from other models or settings; choose another folder or pass --overwrite"
         )
-    return stored.get("code") == record["code"] and bool(files) and all((folder / file).exists() for file in files)
+    whole = bool(files) and all((folder / file).exists() for file in files)
+    return hosts.agreed(whole and stored.get("code") == record["code"])
 
 
 @contextmanager
@@ -91,6 +96,8 @@ def write_result(folder: Path, name: str, record: Record) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as scratch:
         yield Path(scratch)
+        if not hosts.is_first():
+            return
         earlier, files = files_of(folder, name), sorted(path.name for path in Path(scratch).iterdir())
         write_text(_path(folder, name), json.dumps(record | {"files": []}, indent=2) + "\n")
         for file in files:

@@ -50,9 +50,11 @@ def layout(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         cells = pd.DataFrame(
             zip(table.indicator.unique(), *columns.values(), strict=True), columns=["indicator", *columns]
         )
+    firsts: list[Any] = list(table.drop_duplicates("model").itertuples())
     notes = [
-        f"{model}: trained with {recipe}."
-        for model, recipe in table.groupby("model", sort=False).recipe.first().dropna().items()
+        f"{row.model}: {'' if pd.isna(row.recipe) else f'trained with {row.recipe}; '}"
+        f"measured on {row.rides.replace('-', ' ')}."
+        for row in firsts
     ]
     for (model, note), same in table.groupby(["model", "note"], sort=False):
         notes.append(f"{model}: {', '.join(same.indicator)} {note}.")

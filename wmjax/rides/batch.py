@@ -4,6 +4,7 @@ Every model here shares one numbering: tokens 0 to 7 are the moves, 8 is `end`, 
 and anything higher is a word with no meaning on the map. The first nine are the *actions*.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from wmjax.world import MOVES, World
 
 END = len(MOVES)
 N_ACTIONS = FIRST_NODE = END + 1
+MAX_SAMPLED = 10_000_000
 IMPOSSIBLE = -1e30  # the log of zero, kept finite so that differences of it are not NaN
 
 
@@ -52,6 +54,13 @@ class Rides(Pytree):
     def between(cls, origin: Int[ArrayLike, "rides"], goal: Int[ArrayLike, "rides"]) -> "Rides":
         """Pairs, from intersection numbers (positions in `world.ids`)."""
         return cls.of(np.stack([origin, goal], axis=1) + FIRST_NODE)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rides"]) -> "Rides":
+        """One after another, numbered anew."""
+        width = max(part.tokens.shape[1] for part in parts)
+        tokens = np.concatenate([part.resized(width).tokens for part in parts])
+        return cls.of(tokens, np.concatenate([part.length for part in parts]))
 
     def __len__(self) -> int:
         return len(self.length)

@@ -7,8 +7,8 @@ from jaxtyping import Bool, Int
 
 from wmjax.draws import generator_for
 from wmjax.errors import InputError, require_between
-from wmjax.rides.batch import FIRST_NODE, Rides
-from wmjax.rides.walks import MAX_WALKS, PAPER_LONGEST_WALK
+from wmjax.rides.batch import FIRST_NODE, MAX_SAMPLED, Rides
+from wmjax.rides.walks import PAPER_LONGEST_WALK
 from wmjax.world import World
 from wmjax.world.distances import UNREACHABLE, distances_to
 
@@ -46,7 +46,7 @@ def pairs_within(
 
 def stress_pairs(world: World, n: int, *, longest: int, seed: int, ends: Bool[np.ndarray, "nodes"]) -> Rides:
     """Pairs whose distances stand to `longest` as the released pairs' do to 99."""
-    require_between("the number of rides", n, 1, MAX_WALKS)
+    require_between("the number of rides", n, 1, MAX_SAMPLED)
     rng = generator_for(seed, "stress pairs")
     in_paper = np.interp(rng.random(n), list(_STRESS_DISTANCES), list(_STRESS_DISTANCES.values()))
     distances, pairs = _candidates(world, rng, ends)

@@ -1,7 +1,7 @@
 """The rides file: one `origin goal move … end` a line."""
 
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +21,12 @@ _HEADER_WITHIN = 50
 
 
 def read_rides(path: Path | str, world: World) -> Rides:
-    return _read(Path(path), world, words_used=None)
+    return parse_rides(Path(path), [(1, read_text(Path(path)))], world)
 
 
 def read_pairs(path: Path | str, world: World, has_word: Bool[np.ndarray, "nodes"] | None = None) -> Rides:
     """The first two words of each line. With a model's `has_word`, a pair it cannot read is refused by row."""
-    return _read(Path(path), world, words_used=2, has_word=has_word)
+    return parse_rides(Path(path), [(1, read_text(Path(path)))], world, words_used=2, has_word=has_word)
 
 
 def format_rides(rides: Rides, world: World) -> list[str]:
@@ -51,13 +51,13 @@ _ACTIONS = {
 }
 
 
-def _rows(path: Path, ids: Container[str]) -> Iterator[tuple[int, list[str]]]:
+def _rows(first_row: int, text: str, ids: Container[str]) -> Iterator[tuple[int, list[str]]]:
     """Numbered rows of words, without blank rows, `origin goal` headers, or a title above the first header."""
-    lines = read_text(path).translate(_TO_SPACES).split("\n")
+    lines = text.translate(_TO_SPACES).split("\n")
     header = next((row for row, line in enumerate(lines[:_HEADER_WITHIN]) if _is_header(line)), 0)
-    like_rides = any(word in ids for line in lines[:header] for word in line.split()[:1])
+    like_rides = first_row > 1 or any(word in ids for line in lines[:header] for word in line.split()[:1])
     skipped = 0 if like_rides else header
-    for row, line in enumerate(lines[skipped:], skipped + 1):
+    for row, line in enumerate(lines[skipped:], skipped + first_row):
         if (words := line.split()) and (words[0] in ids or not _is_header(line)):
             yield row, words
 
@@ -66,12 +66,19 @@ def _is_header(line: str) -> bool:
     return line.lower().split()[:2] in (["origin", "goal"], ["origin", "destination"])
 
 
-def _read(path: Path, world: World, words_used: int | None, has_word: np.ndarray | None = None) -> Rides:
+def parse_rides(
+    path: Path,
+    pieces: Iterable[tuple[int, str]],
+    world: World,
+    words_used: int | None = None,
+    has_word: np.ndarray | None = None,
+) -> Rides:
+    """`pieces` of the file are whole lines, each with the number of its first row."""
     nodes = {name: FIRST_NODE + node for node, name in enumerate(world.ids)}
     later = nodes | dict.fromkeys([OTHER_WORD, "<pad>"], vocabulary_size(world)) | _ACTIONS
     flat: list[int] = []
     lengths: list[int] = []
-    for row, words in _rows(path, nodes):
+    for row, words in itertools.chain.from_iterable(_rows(*piece, nodes) for piece in pieces):
         try:
             tokens = _encode(words[:words_used], nodes, later)
             if has_word is not None and (lacking := [w for w in words[:2] if not has_word[nodes[w] - FIRST_NODE]]):

@@ -1,7 +1,6 @@
 """The random-walk dataset, generated on the device and split by (origin, goal) pair."""
 
 import functools
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from wmjax.draws import key_for
-from wmjax.errors import InputError, require_between
 from wmjax.rides.batch import END, FIRST_NODE, Rides
-from wmjax.settings import MAX_SEED
 from wmjax.world import World, median_distance
-
-Split = Literal["train", "held_out"]
 
 SHORTEST_WALK = 2
 PAPER_LONGEST_WALK = 99
-MAX_WALKS = 10_000_000
 _PAPER_MEDIAN_DISTANCE = 42
 _HELD_OUT_ONE_IN = 100
 _CANDIDATES = 2**15
@@ -61,37 +55,9 @@ def draw_walks(
 
 
 @functools.partial(jax.jit, static_argnames="longest")
-def _candidates(world: World, seed: int, block: int, held_out: bool, longest: int) -> tuple[Rides, Array]:
+def draw_block_of_walks(world: World, seed: int, block: int, held_out: bool, longest: int) -> tuple[Rides, Array]:
+    """Walks of 2 to `longest` moves, and which of them are sound and in the split."""
     length_key, walk_key = jax.random.split(key_for(seed, "walks", held_out, block))
     n_moves = jax.random.randint(length_key, (_CANDIDATES,), SHORTEST_WALK, longest + 1)
     rides, sound = draw_walks(world, walk_key, n_moves, longest)
     return rides, sound & (is_held_out(rides.origin, rides.goal) == held_out)
-
-
-def random_walks(
-    world: World,
-    n: int,
-    *,
-    longest: int,
-    split: Split = "train",
-    seed: int = 0,
-    ends: Bool[np.ndarray, "nodes"] | None = None,
-) -> Rides:
-    """`n` walks of 2 to `longest` moves whose goal is where they end. A larger `n` only adds rides.
-
-    `ends` limits which intersections may be an origin or a goal.
-    """
-    require_between("the number of walks", n, 1, MAX_WALKS)
-    require_between("seed", seed, 0, MAX_SEED)
-    if split not in ("train", "held_out"):
-        raise InputError(f"unknown split {split!r}; the splits are 'train' and 'held_out'")
-    parts: list[Rides] = []
-    found = 0
-    while found < n:
-        if len(parts) == 8 and not found:
-            raise InputError(f"this world is too small or too broken up to have {split} walks")
-        rides, keep = jax.device_get(_candidates(world, seed, len(parts), split == "held_out", longest))
-        parts.append(rides[keep if ends is None else keep & ends[rides.origin] & ends[rides.goal]])
-        found += len(parts[-1])
-    walks = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
-    return Rides.of(walks.tokens, walks.length)

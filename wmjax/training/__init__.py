@@ -1,6 +1,6 @@
-"""The objective, the recipe and the training loop."""
+"""Batches, objectives, the recipe and the training loop."""
 
 from wmjax.training.loop import train
-from wmjax.training.objective import held_out_kl
+from wmjax.training.validation import held_out_kl
 
 __all__ = ["held_out_kl", "train"]

@@ -1,4 +1,4 @@
-"""From a `Recipe` to an architecture, an optimiser and a schedule."""
+"""From a `Recipe` to every setting of a run: the architecture, the optimiser and the schedule."""
 
 import dataclasses
 from typing import Any
@@ -6,15 +6,26 @@ from typing import Any
 import jax
 import optax
 
-from wmjax.errors import require_between
+from wmjax.errors import InputError, require_between
 from wmjax.model import Architecture
+from wmjax.model.transformer import Form
 from wmjax.rides import vocabulary_size
 from wmjax.rides.walks import SHORTEST_WALK, default_longest_walk
-from wmjax.settings import Recipe
+from wmjax.settings import Dataset, Precision, Recipe
 from wmjax.world import World
 
-METHOD = "Muon, soft targets"
 CONTEXT = 256
+PRESETS: dict[str, dict[str, Any]] = {
+    "12x768": {"form": "gpt2", "layers": 12, "width": 768, "heads": 12, "batch": 48},
+    "48x1600": {"form": "gpt2", "layers": 48, "width": 1600, "heads": 25, "batch": 48},
+    "48x384": {"form": "rotary", "layers": 48, "width": 384, "heads": 8, "mlp_width": 1024, "batch": 1280},
+    "manhattan": {"layers": 14, "width": 256, "batch": 1024, "learning_rate": 0.01},
+}
+_PLAIN = {"optimizer": "adamw", "targets": "sampled", "schedule": "constant", "latent_stride": 1}
+_OPTIMIZERS = {
+    "muon": {"learning_rate": 0.02, "weight_decay": 0.05},
+    "adamw": {"learning_rate": 1e-4, "weight_decay": 0.01},
+}
 _SHAPES = {600: (6, 96), 2000: (8, 128)}  # most intersections: layers, width
 _LARGEST_SHAPE = 12, 256
 _HEAD_WIDTH = 32
@@ -22,54 +33,104 @@ _WARMUP_STEPS = 50
 _DECAY_SHARE = 0.6
 
 
-def with_defaults(recipe: Recipe, world: World) -> Recipe:
-    layers, width = next((shape for most, shape in _SHAPES.items() if world.n_nodes <= most), _LARGEST_SHAPE)
-    width = width if recipe.width is None else recipe.width
-    longest = default_longest_walk(world) if recipe.longest_walk is None else recipe.longest_walk
-    require_between("the longest walk", longest, SHORTEST_WALK, CONTEXT - 2)
-    return dataclasses.replace(
-        recipe,
-        layers=layers if recipe.layers is None else recipe.layers,
-        width=width,
-        heads=max(1, width // _HEAD_WIDTH) if recipe.heads is None else recipe.heads,
-        longest_walk=longest,
-    )
+@dataclasses.dataclass(frozen=True)
+class Settled:
+    """A `Recipe` with nothing left open, as a model folder stores it."""
 
+    preset: str | None
+    plain: bool
+    data: Dataset | None  # None for a rides file
+    objective: str
+    targets: str
+    layers: int
+    width: int
+    heads: int
+    mlp_width: int
+    form: Form
+    longest_walk: int
+    batch: int
+    optimizer: str
+    learning_rate: float
+    weight_decay: float
+    schedule: str
+    latent_stride: int
+    precision: Precision
+    snapshots: int
+    seed: int
 
-def architecture(recipe: Recipe, world: World) -> Architecture:
-    assert recipe.layers is not None and recipe.width is not None and recipe.heads is not None
-    gpt2 = recipe.form == "gpt2"
-    return Architecture(
-        form=recipe.form,
-        vocabulary=vocabulary_size(world),
-        n_layers=recipe.layers,
-        width=recipe.width,
-        n_heads=recipe.heads,
-        mlp_width=recipe.width * (4 if gpt2 else 2),
-        context=CONTEXT,
-        tied_head=gpt2,
-    )
+    @property
+    def method(self) -> str:
+        """The words that name it in every table."""
+        optimizer = {"muon": "Muon", "adamw": "AdamW"}[self.optimizer]
+        objective = {"next-token": "next-token", "nextlat": "NextLat"}[self.objective]
+        return f"{optimizer}, {self.targets} targets, {objective}, on {(self.data or 'a rides file').replace('-', ' ')}"
 
+    def architecture(self, world: World) -> Architecture:
+        shape = self.layers, self.width, self.heads, self.mlp_width
+        return Architecture(self.form, vocabulary_size(world), *shape, CONTEXT, tied_head=self.form == "gpt2")
 
-def muon(recipe: Recipe) -> optax.GradientTransformation:
-    """Muon for the blocks' matrices; Adam for embeddings, norms and biases."""
+    def transform(self) -> optax.GradientTransformation:
+        """With Muon, it takes the matrices and Adam the embeddings, norms and biases."""
+        if self.optimizer == "adamw":
+            return optax.adamw(self.learning_rate, weight_decay=self.weight_decay)
 
-    def matrices(params: Any) -> Any:
-        return jax.tree.map_with_path(
-            lambda path, _: optax.contrib.MuonDimensionNumbers() if path[-1].key == "kernel" else None, params
+        def matrices(params: Any) -> Any:
+            return jax.tree.map_with_path(
+                lambda path, _: optax.contrib.MuonDimensionNumbers() if path[-1].key == "kernel" else None, params
+            )
+
+        # GPT-2's tied embedding starts 50 times smaller than the rotary form's, and needs a smaller step.
+        return optax.contrib.muon(
+            self.learning_rate,
+            weight_decay=self.weight_decay,
+            adam_learning_rate=self.learning_rate * (0.2 if self.form == "gpt2" else 2),
+            adam_b2=0.99,
+            muon_weight_dimension_numbers=matrices,
         )
 
-    # GPT-2's tied embedding starts 50 times smaller than the rotary form's, and needs a smaller step.
-    adam_rate = recipe.learning_rate * (0.2 if recipe.form == "gpt2" else 2)
-    return optax.contrib.muon(
-        recipe.learning_rate,
-        weight_decay=recipe.weight_decay,
-        adam_learning_rate=adam_rate,
-        adam_b2=0.99,
-        muon_weight_dimension_numbers=matrices,
-    )
+    def rate_multiplier(self, step: int, spent: float) -> float:
+        """Warm up, hold, then fall linearly to zero. `spent` is the share of the budget used."""
+        if self.schedule == "constant":
+            return 1.0
+        return max(0.0, min(1.0, (step + 1) / _WARMUP_STEPS, (1 - spent) / _DECAY_SHARE))
 
 
-def rate_multiplier(step: int, spent: float) -> float:
-    """Warm up, hold, then fall linearly to zero. `spent` is the share of the budget used."""
-    return max(0.0, min(1.0, (step + 1) / _WARMUP_STEPS, (1 - spent) / _DECAY_SHARE))
+def given(recipe: Recipe) -> dict[str, Any]:
+    return {
+        name: value for name, value in dataclasses.asdict(recipe).items() if value is not None and value is not False
+    }
+
+
+def settle(recipe: Recipe, world: World, longest_in_file: int | None = None) -> Settled:
+    """What is given comes first, then the plain recipe if asked for, the preset, and the defaults for this world."""
+    chosen = PRESETS.get(recipe.preset or "", {}) | {"plain": recipe.plain}
+    chosen |= (_PLAIN | _OPTIMIZERS["adamw"] if recipe.plain else {}) | given(recipe)
+    if longest_in_file is not None:
+        if recipe.data is not None:
+            raise InputError(f"give a rides file or the dataset {recipe.data}, not both")
+        if chosen.setdefault("longest_walk", longest_in_file) < longest_in_file:
+            raise InputError(f"the rides file has a ride of {longest_in_file} moves, over the longest walk given")
+        chosen["data"] = None
+    layers, width = next((shape for most, shape in _SHAPES.items() if world.n_nodes <= most), _LARGEST_SHAPE)
+    walks = chosen.setdefault("data", "random-walks") == "random-walks"
+    width, form = chosen.setdefault("width", width), chosen.setdefault("form", "rotary")
+    defaults = _OPTIMIZERS[chosen.setdefault("optimizer", "muon")] | {
+        "preset": None,
+        "objective": "next-token",
+        "targets": "soft" if walks else "sampled",
+        "layers": layers,
+        "heads": max(1, width // _HEAD_WIDTH),
+        "mlp_width": width * (4 if form == "gpt2" else 2),
+        "longest_walk": chosen.get("longest_walk") or default_longest_walk(world),
+        "batch": 128,
+        "schedule": "decay",
+        "latent_stride": 8,
+        "precision": "float32" if jax.default_backend() == "cpu" else "bfloat16",
+        "snapshots": 0,
+        "seed": 0,
+    }
+    settled = Settled(**defaults | chosen)
+    require_between("the longest ride, in moves,", settled.longest_walk, SHORTEST_WALK, CONTEXT - 2)
+    if settled.targets == "soft" and not walks:
+        raise InputError("soft targets come from the ideal driver, which knows random walks only")
+    return settled

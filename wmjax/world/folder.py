@@ -13,6 +13,7 @@ from wmjax.world.graph import MAX_INTERSECTIONS, MOVES, NO_STREET, World
 from wmjax.world.table import read_table
 
 NODE_COLUMNS, EDGE_COLUMNS = ("id", "lat", "lon"), ("source", "move", "target")
+_NOWHERE = np.nan, np.nan
 # An id is one word of a rides file, and must not turn into a formula when a spreadsheet opens nodes.csv.
 _USABLE_ID = re.compile(r'-?\d+|[^\s,;|"=+@-][^\s,;|"]*')
 
@@ -21,7 +22,7 @@ def load_world(folder: Path | str) -> World:
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder; a world is a folder with nodes.csv and edges.csv")
-    nodes = _read_nodes(folder / "nodes.csv")
+    nodes = read_nodes(folder / "nodes.csv")
     next_node = _read_edges(folder / "edges.csv", list(nodes))
     for node, name in enumerate(nodes):
         if name.lower() in ("total", "sum") and (next_node[node] == NO_STREET).all() and node not in next_node:
@@ -32,7 +33,8 @@ def load_world(folder: Path | str) -> World:
 def save_world(world: World, folder: Path | str) -> None:
     require_vacant(Path(folder))
     ids = world.ids
-    nodes = ((name, *place) for name, place in zip(ids, np.asarray(world.lat_lon).tolist(), strict=True))
+    places = np.asarray(world.lat_lon).tolist() if world.has_coordinates else [("", "")] * len(ids)
+    nodes = ((name, *place) for name, place in zip(ids, places, strict=True))
     edges = ((ids[source], MOVES[move], ids[target]) for source, move, target in zip(*world.streets(), strict=True))
     with atomically(Path(folder)) as draft:
         draft.mkdir()
@@ -45,14 +47,17 @@ def _write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
-def _read_nodes(path: Path) -> dict[str, tuple[float, float]]:
+def read_nodes(path: Path) -> dict[str, tuple[float, float]]:
+    """A map with no coordinates at all leaves both columns empty."""
     nodes: dict[str, tuple[float, float]] = {}
-    for place, (name, lat, lon) in read_table(path, NODE_COLUMNS):
+    rows = list(read_table(path, NODE_COLUMNS, may_be_empty=("lat", "lon")))
+    unlocated = not any(lat or lon for _, (_, lat, lon) in rows)
+    for place, (name, lat, lon) in rows:
         if not _USABLE_ID.fullmatch(name):
             raise InputError(
                 f'{place}: the id {name!r} must be one word, without , ; | or " and not starting with = + - @'
             )
-        position = _degrees(place, "lat", lat, 90), _degrees(place, "lon", lon, 180)
+        position = _NOWHERE if unlocated else (_degrees(place, "lat", lat, 90), _degrees(place, "lon", lon, 180))
         if nodes.setdefault(name, position) != position:
             raise InputError(f"{place}: intersection {name!r} is listed again at another position")
         if len(nodes) > MAX_INTERSECTIONS:
@@ -63,6 +68,8 @@ def _read_nodes(path: Path) -> dict[str, tuple[float, float]]:
 
 
 def _degrees(place: str, column: str, text: str, limit: int) -> float:
+    if not text:
+        raise InputError(f"{place}: no value for '{column}'")
     try:
         value = float(text.replace(",", ".").replace("−", "-"))  # degrees never have a thousands separator
     except ValueError:

@@ -7,11 +7,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 
+from wmjax.errors import Undefined
 from wmjax.pytree import Pytree, static
 
 MOVES = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
 NO_STREET = -1
 MAX_INTERSECTIONS = 1_000_000
+NO_COORDINATES = "the world has no coordinates; add them with 'wmjax world SOURCE --coordinates FILE'"
 METRES_PER_DEGREE = 111_195.0
 
 
@@ -19,7 +21,7 @@ class World(Pytree):
     """Intersections are numbered in the sorted order of their ids, whatever order a file had."""
 
     next_node: Int[Array | np.ndarray, "nodes 8"]
-    lat_lon: Float[Array | np.ndarray, "nodes 2"]
+    lat_lon: Float[Array | np.ndarray, "nodes 2"]  # NaN for a map that came without
     ids: tuple[str, ...] = static(repr=False)
 
     @classmethod
@@ -43,8 +45,14 @@ class World(Pytree):
         return self.next_node != NO_STREET
 
     @property
+    def has_coordinates(self) -> bool:
+        return not np.isnan(self.lat_lon).any()
+
+    @property
     def metres(self) -> Float[np.ndarray, "nodes 2"]:
         """East and north of the map's centre."""
+        if not self.has_coordinates:
+            raise Undefined(NO_COORDINATES)
         lat_lon = np.asarray(self.lat_lon)
         return project(lat_lon, lat_lon.mean(axis=0))
 
@@ -105,13 +113,17 @@ def heading(angle: Float[Array | np.ndarray, "*n"]) -> Float[Array | np.ndarray,
 MOVE_BEARINGS = np.arange(len(MOVES)) * np.pi / 4
 
 
+def nearest_move(offset: Float[np.ndarray, "*n 2"]) -> Int[np.ndarray, "*n"]:
+    return np.round(bearing(offset) / (np.pi / 4)).astype(int) % len(MOVES)
+
+
 def label_streets(
     metres: Float[np.ndarray, "nodes 2"], streets: Int[np.ndarray, "streets 2"]
 ) -> Int[np.ndarray, "nodes 8"]:
     """Name each street by its nearest compass point. Of two with one name, the shorter stays."""
     source, target = streets.T
     offset = metres[target] - metres[source]
-    move = np.round(bearing(offset) / (np.pi / 4)).astype(int) % len(MOVES)
+    move = nearest_move(offset)
     by_length = np.argsort(np.linalg.norm(offset, axis=1), kind="stable")
     _, first = np.unique((source * len(MOVES) + move)[by_length], return_index=True)
     kept = by_length[first]

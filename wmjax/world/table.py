@@ -13,7 +13,7 @@ _HEADER_WITHIN = 50
 _SYNONYMS: Mapping[str, str] = {"latitude": "lat", "longitude": "lon", "lng": "lon", "long": "lon"}
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+def read_table(path: Path, columns: Sequence[str], may_be_empty: Sequence[str] = ()) -> Iterator[tuple[str, list[str]]]:
     """For each row, its place (for error messages) and its cells in the order of `columns`."""
     lines = io.StringIO(read_text(path)).readlines()
     header_row, separator, names = _find_header(path, lines, columns)
@@ -29,7 +29,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, list[s
                 raise InputError(f"{place}: {len(cells)} cells under a header of {len(names)}")
             cells += [""] * len(names)
             for column, index in zip(columns, wanted, strict=True):
-                if not cells[index]:
+                if not cells[index] and column not in may_be_empty:
                     raise InputError(f"{place}: no value for '{column}'")
             yield place, [cells[index] for index in wanted]
     except csv.Error as error:

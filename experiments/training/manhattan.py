@@ -1,0 +1,59 @@
+"""A model of under 12M parameters for the whole of Manhattan, beside TaxiGPT's row of the paper"""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+
+import wmjax as wm
+from wmjax import hosts
+from wmjax.cli import run_script
+from wmjax.cli.commands import Flat
+from wmjax.files import write_text
+from wmjax.world.fetch import RIDES_FILE
+
+PAPER = {"stress": 0.915, "arrived": 0.809, "decode": 0.996, "causal": 0.940, "detour": 0.631, "compression": 0.524}
+
+
+def manhattan(
+    *,
+    world: Path,
+    out: Path,
+    minutes: float = 24.0,
+    pairs: Path | None = None,
+    recipe: Annotated[wm.Recipe, Flat] = wm.Recipe(),
+    protocol: wm.Protocol = wm.Protocol(),
+) -> None:
+    """Train the 'manhattan' preset, store it compactly, and measure that copy on the released stress pairs.
+
+    Args:
+        world: The folder from 'wmjax fetch manhattan'.
+        out: Folder for the run, and for a compact model and its tables at each budget reached.
+        minutes: The total budget for training, over all runs on this folder.
+        pairs: The released rides. By default, those in the world's folder.
+    """
+    wm.runtime.one_device_per_core()
+    wm.runtime.set_up()
+    city = wm.load_world(world)
+    released = wm.read_pairs(pairs or world / RIDES_FILE, city)
+    trained = wm.train(city, out / "run", dataclasses.replace(recipe, preset="manhattan"), minutes=minutes)
+    folder = out / f"step-{trained.card.history['steps']}"
+    if not hosts.agreed((folder / "manhattan").exists()):
+        wm.save(trained, folder / "manhattan", compact=True)
+
+    study = wm.Study(wm.load(folder / "manhattan", world=city), protocol, released)
+    table = wm.report.measure_into(folder, [study], only=[name for name in PAPER if name != "arrived"])
+    ours = table.set_index("indicator")
+    measured = {**ours.value, "arrived": ours.details["stress"]["arrived"]}
+    beside = pd.DataFrame(
+        [(name, measured[name], paper, measured[name] > paper) for name, paper in PAPER.items()],
+        columns=["indicator", "ours", "TaxiGPT (paper)", "ours is higher"],
+    )
+    hosts.on_first(lambda: write_text(folder / "beside_the_paper.csv", wm.report.as_csv(beside)))
+    wm.report.print_indicators(table)
+    print(beside.to_string(index=False))
+
+
+if __name__ == "__main__":
+    run_script(manhattan)

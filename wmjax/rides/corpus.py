@@ -1,0 +1,71 @@
+"""A rides file of any size, read from disk a shuffled block at a time."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from wmjax import progress
+from wmjax.draws import generator_for
+from wmjax.errors import InputError
+from wmjax.files import decode_text, require_file
+from wmjax.rides.batch import Rides
+from wmjax.rides.text import parse_rides
+from wmjax.rides.walks import is_held_out
+from wmjax.world import World
+
+_PIECE_BYTES = 2**16
+_PIECES_IN_BLOCK = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """The file is cut into pieces of whole lines. A block mixes pieces from all over it, as it may be sorted."""
+
+    path: Path
+    world: World
+    sha256: str
+    starts: list[int]  # the first byte of each piece, then the file's size
+    first_rows: list[int]
+
+    @classmethod
+    def open(cls, path: Path | str, world: World) -> "Corpus":
+        path, digest, starts, first_rows = Path(path), hashlib.sha256(), [0], [1]
+        require_file(path)
+        if not path.is_file():
+            raise InputError(f"{path}: training reads its rides many times, so they must be in a file, not a pipe")
+        with path.open("rb") as file:
+            while piece := file.read(_PIECE_BYTES) + file.readline():
+                digest.update(piece)
+                starts.append(starts[-1] + len(piece))
+                first_rows.append(first_rows[-1] + piece.count(b"\n"))
+        return cls(path, world, digest.hexdigest(), starts, first_rows[:-1])
+
+    def _read(self, pieces: np.ndarray) -> Rides:
+        def texts() -> Iterator[tuple[int, str]]:
+            with self.path.open("rb") as file:
+                for piece in pieces:
+                    file.seek(self.starts[piece])
+                    content, row = file.read(self.starts[piece + 1] - self.starts[piece]), self.first_rows[piece]
+                    yield row, decode_text(content, self.path, row)
+
+        if self.path.stat().st_size != self.starts[-1]:
+            raise InputError(f"{self.path}: changed while it was being read")
+        return parse_rides(self.path, texts(), self.world)
+
+    def _in_blocks(self, pieces: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(pieces, max(1, len(pieces) // _PIECES_IN_BLOCK))
+
+    def scan(self) -> Iterator[Rides]:
+        """All its rides, in order. This is what finds a bad row."""
+        blocks = self._in_blocks(np.arange(len(self.first_rows)))
+        return map(self._read, progress.track(blocks, f"Reading {self.path.name}", len(blocks)))
+
+    def block(self, seed: int, block: int, *, held_out: bool = False) -> Rides:
+        """Blocks go on without end: each pass over the file has each ride of the split once, in a new order."""
+        n_pieces = len(self.first_rows)
+        epoch, place = divmod(block, len(self._in_blocks(np.arange(n_pieces))))
+        rides = self._read(self._in_blocks(generator_for(seed, f"epoch {epoch}").permutation(n_pieces))[place])
+        return rides[np.asarray(is_held_out(rides.origin, rides.goal)) == held_out]

@@ -1,0 +1,102 @@
+"""A run's folder: starting one, checking that a resumed one is the same, and its checkpoints and snapshots."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from wmjax import hosts
+from wmjax.errors import InputError
+from wmjax.files import require_vacant
+from wmjax.model import Card, Taxi, Transformer, checkpoint
+from wmjax.rides import Rides
+from wmjax.rides.corpus import Corpus
+from wmjax.rides.datasets import draw_block
+from wmjax.settings import Recipe
+from wmjax.training.budget import Budget
+from wmjax.training.nextlat import initial_dynamics
+from wmjax.training.objective import Student
+from wmjax.training.packing import Feed, row_shape
+from wmjax.training.recipe import Settled, given, settle
+from wmjax.training.step import Learning, weights_of
+from wmjax.world import World
+
+_HELD_OUT_RIDES = 512
+
+
+def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Corpus | None) -> None:
+    """Everything that can be refused is refused before the folder is written."""
+    require_vacant(folder)
+    longest = None if corpus is None else max(2, *(int(rides.length.max()) - 3 for rides in corpus.scan()))
+    recipe = settle(asked, world, longest)
+    history: dict[str, Any] = {"recipe": dataclasses.asdict(recipe), "method": recipe.method}
+    history |= {"budget": budget.as_dict(), "steps": 0, "seconds": 0.0, "targets": 0, "place": [0, 0]}
+    history |= {"curve": [], "snapshots": []}
+    if corpus is not None:
+        history["rides_file"] = {"name": corpus.path.name, "sha256": corpus.sha256}
+    model = Transformer.random(recipe.architecture(world), recipe.seed)
+    taxi = Taxi(model, world, recipe.longest_walk, Card(folder.name, history), recipe.data)
+    held_out_rides(taxi, corpus)
+    feed(taxi, recipe, corpus)
+    checkpoint.save(taxi, folder, optimizer=_beside_the_weights(_fresh(recipe, model)))
+
+
+def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None) -> Settled:
+    history = taxi.card.history
+    if "recipe" not in history:
+        raise InputError(f"{folder}: holds a model that wmjax did not train; choose another folder")
+    for name, value in given(asked).items():
+        if value != (stored := history["recipe"][name]):
+            raise InputError(f"{folder}: was started with {name}={stored}, not {value}; choose another folder")
+    file = history.get("rides_file", {})
+    if file.get("sha256") != (corpus and corpus.sha256):
+        source = f"the rides file {file['name']}, which it needs unchanged to resume" if file else taxi.data
+        raise InputError(f"{folder}: was started on {source}")
+    return Settled(**history["recipe"])
+
+
+def held_out_rides(taxi: Taxi, corpus: Corpus | None) -> Rides:
+    """A small file may have none."""
+    if corpus is None:
+        return taxi.rides(_HELD_OUT_RIDES, split="held_out")
+    return corpus.block(0, 0, held_out=True)[:_HELD_OUT_RIDES]
+
+
+def feed(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Feed | None:
+    """None for random walks, which the device draws itself."""
+    if corpus is not None:
+        block = functools.partial(corpus.block, recipe.seed)
+    elif recipe.data is not None and recipe.data != "random-walks":
+        block = functools.partial(draw_block, taxi.world, recipe.data, recipe.longest_walk, "train", recipe.seed)
+    else:
+        return None
+    if not len(sample := block(0)):
+        raise InputError("there are no rides to train on, once the held-out pairs are set aside")
+    return Feed(block, row_shape(sample, recipe.longest_walk, recipe.batch), recipe.seed, taxi.card.history["place"])
+
+
+def _fresh(recipe: Settled, model: Transformer) -> Learning:
+    student = Student(model, initial_dynamics(recipe.width, recipe.seed) if recipe.objective == "nextlat" else None)
+    return Learning(student, recipe.transform().init(weights_of(student)))
+
+
+def _beside_the_weights(learning: Learning) -> dict[str, Any]:
+    return {"optimizer": learning.optimizer, "dynamics": learning.student.dynamics}
+
+
+def load_learning(taxi: Taxi, folder: Path, recipe: Settled) -> Learning:
+    assert isinstance(taxi.model, Transformer)
+    like = _beside_the_weights(jax.eval_shape(functools.partial(_fresh, recipe), taxi.model))
+    stored = checkpoint.load_optimizer(folder, like)
+    return Learning(Student(taxi.model.replace(precision=recipe.precision), stored["dynamics"]), stored["optimizer"])
+
+
+def save(taxi: Taxi, learning: Learning, folder: Path) -> None:
+    """A snapshot is written before the checkpoint that lists it, so a listed one is always whole."""
+    history = taxi.card.history
+    snapshot = checkpoint.snapshot_folder(folder, history["steps"])
+    if history["steps"] in history["snapshots"]:
+        checkpoint.overwrite(taxi, snapshot) if hosts.agreed(snapshot.exists()) else checkpoint.save(taxi, snapshot)
+    checkpoint.overwrite(taxi, folder, optimizer=_beside_the_weights(learning))

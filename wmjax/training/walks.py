@@ -1,0 +1,52 @@
+"""Batches of fresh random walks, drawn on the device that trains on them."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from wmjax import runtime
+from wmjax.rides import Rides, follow, ideal
+from wmjax.rides.walks import SHORTEST_WALK, draw_walks, is_held_out
+from wmjax.training.packing import Batch
+from wmjax.world import World
+
+Plans = Float[Array, "longest+1 nodes nodes"] | None
+
+_ALL_PLANS_SHARE = 0.15  # of a device's memory
+_TRIES = 4
+
+
+def plans_for_every_goal(world: World, longest: int) -> Plans:
+    """Worked out once where the table fits; otherwise None, and each batch plans for its own goals."""
+    fits = 4 * (longest + 1) * world.n_nodes**2 <= _ALL_PLANS_SHARE * runtime.device_bytes()
+    return ideal.plan(world, jnp.arange(world.n_nodes), longest) if fits else None
+
+
+def _row(world: World, key: PRNGKeyArray, longest: int) -> tuple[Rides, Array]:
+    """Walks of k and longest + 2 − k moves: lengths stay uniform, and the two fill a row.
+
+    A walk that gets stuck or joins a held-out pair would be padding, so a few are drawn in its place.
+    """
+    length_key, walk_key = jax.random.split(key)
+    first = jax.random.randint(length_key, (), SHORTEST_WALK, longest + 1)
+    n_moves = jnp.array([first, longest + SHORTEST_WALK - first])
+    rides, sound = draw_walks(world, walk_key, n_moves.repeat(_TRIES), longest)
+    usable = (sound & ~is_held_out(rides.origin, rides.goal)).reshape(2, _TRIES)
+    return rides[_TRIES * jnp.arange(2) + usable.argmax(axis=1)], usable.any(axis=1)
+
+
+def draw_batch(world: World, plans: Plans, keys: PRNGKeyArray, longest: int, *, soft: bool) -> Batch:
+    """One row for each key."""
+    drawn = jax.vmap(lambda key: _row(world, key, longest))(keys)
+    rides, usable = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), drawn)
+    slot, first_tokens = jnp.arange(longest + SHORTEST_WALK + 4), rides.length[::2, None] - 1
+    in_second = slot >= first_tokens
+    ride, position = 2 * jnp.arange(len(keys))[:, None] + in_second, slot - first_tokens * in_second
+    batch = Batch(
+        rides.tokens[ride, position], position, rides.tokens[ride, position + 1], usable[ride] & (position > 0)
+    )
+    if not soft:
+        return batch
+    state = jax.tree.map(lambda field: field[ride, position], follow(world, rides))
+    plans, column = (ideal.plan(world, rides.goal, longest), ride) if plans is None else (plans, state.goal)
+    return batch.replace(ideal=ideal.action_log_probs(world, plans, column, state))
