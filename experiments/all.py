@@ -8,6 +8,7 @@ from experiments import (
     continue_commit,
     coordinates,
     emergence,
+    failures,
     legal_moves,
     logit_mechanisms,
     look_back,
@@ -21,7 +22,7 @@ from wmjax.cli.experiment import main
 
 MAP = (position_by_layer, teleport_strength, street_map, superposition, coordinates, legal_moves, map_reconstruction)
 NAVIGATION = compass_steering, compass_strength, compass_ablation, logit_mechanisms, at_goal, continue_commit
-EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION, emergence)]
+EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION, emergence)] + failures.EXPERIMENTS
 
 if __name__ == "__main__":
     main(EXPERIMENTS)

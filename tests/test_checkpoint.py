@@ -1,9 +1,14 @@
+import dataclasses
 import json
 
+import jax
+import numpy as np
 import pytest
 
 import wmjax as wm
 from wmjax.model import checkpoint
+from wmjax.model.transformer import initial_params
+from wmjax.training.recipe import settle
 
 
 @pytest.fixture
@@ -55,6 +60,19 @@ def test_a_failed_write_leaves_the_earlier_model(taxi, saved, monkeypatch):
         wm.save(taxi, saved.parent / "second")
     assert checkpoint.checksum(wm.load(saved).model) == checkpoint.checksum(taxi.model)
     assert [path.name for path in saved.parent.iterdir()] == ["model"]
+
+
+def test_a_compact_model_of_manhattans_size_fits_its_limits_and_needs_its_world(town, tmp_path):
+    arch = dataclasses.replace(settle(wm.Recipe(preset="manhattan"), town).architecture(town), vocabulary=9 + 4579)
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), initial_params.eval_shape(arch, 0))
+    wm.save(wm.Taxi(wm.Transformer(params, arch), town, 9), tmp_path / "small", compact=True)
+    sizes = [path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()]
+    assert sum(sizes) <= 24e6 and max(sizes) < 16e6 and not list(tmp_path.rglob("*.csv"))
+    with pytest.raises(wm.InputError, match="name one with --world"):
+        wm.load(tmp_path / "small")
+    loaded = wm.load(tmp_path / "small", world=town).model.params["head"]["tokens"]
+    assert loaded.dtype == np.float32 and np.allclose(loaded, params["head"]["tokens"], rtol=1e-3, atol=1e-6)
 
 
 def test_the_demo_is_small_and_drives_on_the_default_island(demo):

@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 
+import wmjax as wm
+
 from .builders import ROOT
 
 
@@ -17,7 +19,7 @@ def blocks(page, language):
 
 def test_the_python_examples():
     names = {}
-    for page in ("docs/python.md", "README.md"):
+    for page in ("docs/python.md", "docs/failures.md", "README.md"):
         for block in blocks(page, "python"):
             exec(block, names)
     on_graph = names["grid"].summary("on_graph").groupby("share").value.min()
@@ -35,11 +37,19 @@ def test_the_command_examples(command, tmp_path, monkeypatch):
     ]
 
 
+def test_the_training_examples(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks("docs/training.md", "sh")).splitlines():
+        command(*shlex.split(line)[1:])
+    assert len(list(tmp_path.glob("noisy/snapshots/*"))) == 3
+    assert wm.load("imitator").card.history["method"] == "AdamW, sampled targets, next-token, on a rides file"
+
+
 def test_the_main_job_reaches_its_targets_and_the_documented_figures(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (arguments,) = re.findall(r"&& wmjax (indicators .*)", "".join(blocks("README.md", "sh")))
     rows = {row["indicator"]: row for row in json.loads(command(*shlex.split(arguments), "--json"))}
-    assert len(rows) == 19 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
+    assert len(rows) == 21 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
     results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     for name, target in {"decode": 0.95, "causal": 0.90, "stress": 0.90}.items():
         documented = float(re.search(rf"\| {name} \| ([\d.]+)", results)[1])

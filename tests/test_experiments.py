@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
 
 
 def test_every_script_gives_a_table_a_figure_and_a_place_in_the_index(folder):
-    scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")} - {"__init__", "all"}
+    scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")} - {"__init__", "all", "failures"}
     assert scripts == set(map(name_of, EXPERIMENTS))
     assert "no snapshots" in (folder / "emergence.undefined.txt").read_text()
     for name in scripts - {"emergence"}:

@@ -45,6 +45,21 @@ def ratio_interval(hits: Shaped[np.ndarray, "n"], tries: Shaped[np.ndarray, "n"]
     return bootstrap(lambda hits, tries, axis: hits.sum(axis) / tries.sum(axis).clip(1), hits, tries)
 
 
+def pooled_intervals(statistics: Callable[[np.ndarray], np.ndarray], sums: Shaped[np.ndarray, "n k"]) -> list[Estimate]:
+    """For statistics of the columns' totals: `statistics` maps (resamples, k) to (resamples, results)."""
+    n = len(sums)
+    resampled = statistics(np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), _RESAMPLES) @ sums)
+    columns = statistics(sums.sum(axis=0, keepdims=True))[0], *np.quantile(resampled, [0.025, 0.975], axis=0)
+    return [Estimate(float(value), float(low), float(high), n) for value, low, high in zip(*columns, strict=True)]
+
+
+def quartiles(values: pd.Series, *by: Any) -> pd.DataFrame:
+    """One row a group: the median as `value`, with the quartiles as `low` and `high`. They show spread, not error."""
+    groups = values.groupby(list(by), observed=True)
+    columns = {"value": groups.median(), "low": groups.quantile(0.25), "high": groups.quantile(0.75)}
+    return pd.DataFrame(columns | {"n": groups.count()}).reset_index()
+
+
 def median_interval(items: Shaped[np.ndarray, "n repeats"]) -> Estimate:
     """The median of all entries, resampled over rows."""
     return bootstrap(lambda rows, axis: np.median(items[rows], axis=(-2, -1)), np.arange(len(items)))

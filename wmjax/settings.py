@@ -25,6 +25,12 @@ def _require_listed_choices(settings: Any) -> None:
                 require_among(field.name, value, get_args(kind))
 
 
+def _require_within(settings: Any, limits: dict[str, tuple[int, int]]) -> None:
+    for name, (low, high) in limits.items():
+        if (value := getattr(settings, name)) is not None:
+            require_between(name, value, low, high)
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """What to train, and how. What is left out suits the world, or stays as a resumed run had it."""
@@ -44,7 +50,7 @@ class Recipe:
     width: int | None = None
     """Width of the residual stream. By default, chosen from the world's size."""
     heads: int | None = None
-    """Attention heads. By default, one for every 32 of width."""
+    """Attention heads. By default, one for every 32 of width, or 16 in a model narrower than 128."""
     mlp_width: int | None = None
     """By default, twice the width for 'rotary' and four times for 'gpt2'."""
     form: Literal["gpt2", "rotary"] | None = None
@@ -52,11 +58,11 @@ class Recipe:
     longest_walk: int | None = None
     """Moves in the longest training ride. By default, in the paper's proportion to the world."""
     batch: int | None = None
-    """Rides in each step. By default 128."""
+    """Rides in each step. By default 96."""
     optimizer: Literal["muon", "adamw"] | None = None
     """By default, Muon."""
     learning_rate: float | None = None
-    """The peak rate. By default 0.02 for Muon and 1e-4 for AdamW."""
+    """The peak rate. By default 0.015 for Muon and 1e-4 for AdamW."""
     weight_decay: float | None = None
     """By default 0.05 on Muon's matrices, and 0.01 for AdamW."""
     schedule: Literal["decay", "constant"] | None = None
@@ -74,9 +80,7 @@ class Recipe:
         _require_listed_choices(self)
         limits = {"batch": (2, 2**20), "learning_rate": (0, 100), "weight_decay": (0, 100), "seed": (0, MAX_SEED)}
         limits |= {"mlp_width": (1, 2**16), "latent_stride": (1, 256), "snapshots": (0, 1000)}
-        for name, (low, high) in limits.items():
-            if (value := getattr(self, name)) is not None:
-                require_between(name, value, low, high)
+        _require_within(self, limits)
         if (self.batch or 0) % 2:
             raise InputError(f"batch must be even, as rides are packed in twos, not {self.batch}")
 
@@ -119,17 +123,35 @@ class Protocol:
     """A prefix and the way on to the goal take at most this many moves."""
     epsilon: float = 0.01
     """Compression and distinction accept a token above this probability."""
+    failures: int | None = None
+    """Failed rides to collect from each test. By default the paper's 1,681, times the budget."""
+    most_rides: int | None = None
+    """The cap on rides driven to collect them. By default 200,000, times the budget."""
+    failure_layer: int | None = None
+    """Where failures are read and repaired. By default the best layer for decoding, but not the last."""
+    deep_moves: int = 60
+    """A state counts as late in its ride from this depth."""
+    low_mass: float = 0.001
+    """A failure with less illegal probability than this is an unlucky draw."""
+    near_cosine: float | None = None
+    """A wrong feature is near above this cosine. By default twice the features' root-mean-square cosine."""
+    suppliers: int | None = None
+    """How many of the strongest wrong intersections may supply an illegal move. By default 12 on Manhattan."""
+    crowding_cosine: float = 0.5
+    """Crowding counts the features above this cosine."""
 
     def __post_init__(self) -> None:
         require_between("budget", self.budget, 0.001, 100)
         require_between("seed", self.seed, 0, MAX_SEED)
         _require_listed_choices(self)
-        for name in ("decode_accuracy", "detour_probability", "epsilon"):
+        for name in ("decode_accuracy", "detour_probability", "epsilon", "low_mass", "crowding_cosine"):
             require_between(name, getattr(self, name), 0, 1)
         for name in ("teleport_alpha", "teleport_beta", "compass_alpha", "compass_beta"):
             require_between(name, getattr(self, name), -100, 100)
-        for name in ("compass_moves", "detour_deadline", "detour_moves", "compression_moves"):
+        for name in ("compass_moves", "detour_deadline", "detour_moves", "compression_moves", "deep_moves"):
             require_between(name, getattr(self, name), 1, 99)
+        limits = {"failures": (1, 10**5), "most_rides": (1, 10**8), "failure_layer": (1, 256)}
+        _require_within(self, limits | {"near_cosine": (-1, 1), "suppliers": (1, 1000)})
         require_between("the shortest of tracking_moves", self.tracking_moves[0], 1, self.tracking_moves[1])
         require_between("the longest of tracking_moves", self.tracking_moves[1], 1, 99)
 

@@ -19,7 +19,7 @@ def _call(side: str, function: str, *arguments: Any) -> Any:
     return getattr(importlib.import_module(f"experiments.benchmarks.{side}"), function)(*arguments)
 
 
-def _alone(side: str, function: str, *arguments: Any) -> Any:
+def alone(side: str, function: str, *arguments: Any) -> Any:
     """In a fresh process, so that the two libraries share no threads or memory."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_call, side, function, *arguments).result()
@@ -45,9 +45,9 @@ def compare(
         shape = SHAPES[name]
         counts = {"rides": shape.rides * MOVES_PER_RIDE, "teleports": shape.scenes * shape.layers * len(STRENGTHS) ** 2}
         with tempfile.TemporaryDirectory() as scratch:
-            _alone("peer", "save_random_model", shape, Path(scratch))
+            alone("peer", "save_random_model", shape, Path(scratch))
             for workload, count in counts.items():
-                ours, peer = (_alone(side, workload, Path(scratch), shape, repeats) for side in ("ours", "peer"))
+                ours, peer = (alone(side, workload, Path(scratch), shape, repeats) for side in ("ours", "peer"))
                 if (agreement := (ours.answer == peer.answer).mean()) < _LEAST_AGREEMENT:
                     raise RuntimeError(f"{workload} at {name}: only {agreement:.1%} of the answers agree")
                 speed.append(
@@ -69,7 +69,7 @@ def compare(
                     {
                         "shape": name,
                         "rides": n,
-                        "peak_megabytes": round(_alone("ours", "peak_megabytes", Path(scratch), n)),
+                        "peak_megabytes": round(alone("ours", "peak_megabytes", Path(scratch), n)),
                     }
                     for n in memory_rides
                 ]

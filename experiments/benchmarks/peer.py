@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 
+import wmjax as wm
 from experiments.benchmarks import workloads
 from experiments.benchmarks.workloads import MOVES_PER_RIDE, N_ACTIONS, N_MOVES, N_NODES, STRENGTHS, Shape, Timing
 
@@ -19,23 +20,40 @@ transformers.logging.disable_progress_bar()
 
 
 @torch.no_grad()
-def save_random_model(shape: Shape, folder: Path) -> None:
-    """Random weights, but for one dimension that makes every draw a move, so that all rides run to the cap."""
+def _random_model(layers: int, width: int, heads: int, ids: list[str], folder: Path) -> Any:
+    """Random weights, but for one dimension that makes every draw a move. Its `vocab.json` goes in `folder`."""
     torch.manual_seed(0)
     config = transformers.GPT2Config(
-        vocab_size=N_ACTIONS + N_NODES,
-        n_layer=shape.layers,
-        n_embd=shape.width,
-        n_head=shape.heads,
+        vocab_size=N_ACTIONS + len(ids),
+        n_layer=layers,
+        n_embd=width,
+        n_head=heads,
         bos_token_id=None,
         eos_token_id=None,
     )
     model: Any = transformers.GPT2LMHeadModel(config)
     model.transformer.wte.weight[:, 0] = 0.1 * (torch.arange(config.vocab_size) < N_MOVES)
     model.transformer.ln_f.weight[0], model.transformer.ln_f.bias[0] = 0, 400
-    model.save_pretrained(folder)
-    words = ["N", "NE", "E", "SE", "S", "SW", "W", "NW", "end", *(f"{node:04}" for node in range(N_NODES))]
+    words = ["N", "NE", "E", "SE", "S", "SW", "W", "NW", "end", *ids]
     (folder / "vocab.json").write_text(json.dumps({word: token for token, word in enumerate(words)}))
+    return model
+
+
+def save_random_model(shape: Shape, folder: Path) -> None:
+    ids = [f"{node:04}" for node in range(N_NODES)]
+    _random_model(shape.layers, shape.width, shape.heads, ids, folder).save_pretrained(folder)
+
+
+def save_random_checkpoint(world: Path, folder: Path, layers: int, width: int, heads: int) -> None:
+    """In Lightning's layout, with AdamW's two moments."""
+    model = _random_model(layers, width, heads, list(wm.load_world(world).ids), folder)
+    moments = [{name: torch.empty_like(each) for name in ("exp_avg", "exp_avg_sq")} for each in model.parameters()]
+    content = {
+        "state_dict": torch.nn.ModuleDict({"model": model}).state_dict(),
+        "optimizer_states": [{"state": dict(enumerate(moments))}],
+        "hyper_parameters": {"n_head": heads},
+    }
+    torch.save(content, folder / "model.ckpt")
 
 
 def _load(folder: Path) -> Any:

@@ -35,6 +35,21 @@ class Timing:
     answer: np.ndarray  # must be equal on both sides
 
 
+@dataclasses.dataclass(frozen=True)
+class TrainingTask:
+    """The size of our model, the peer's training rides, and the ideal driver's answers on held-out ones."""
+
+    vocabulary: int
+    width: int
+    heads: int
+    parameters: int
+    tokens: np.ndarray
+    length: np.ndarray
+    held_out_tokens: np.ndarray
+    held_out_length: np.ndarray
+    ideal: np.ndarray
+
+
 def pairs(n: int) -> np.ndarray:
     return N_ACTIONS + np.random.default_rng(0).integers(N_NODES, size=(n, 2))
 

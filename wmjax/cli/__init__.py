@@ -19,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "drive": commands.drive,
         "train": commands.train,
         "import": commands.import_,
+        "explore": commands.explore,
         "fetch": commands.fetch,
     }
     description = "World modeling in transformers: train a taxi, drive it, and measure its inner map."

@@ -96,16 +96,28 @@ def world(
     _print(counts | {"dropped_intersections": whole.n_nodes - kept.n_nodes} | facts, json)
 
 
-def score(rides: Positional[Path], *, world: Path, json: bool = False) -> None:
+def score(rides: Positional[Path], *, world: Path, by_distance: bool = False, json: bool = False) -> None:
     """Replay rides from any source on a map, and count how they end.
 
     Args:
         rides: One 'origin goal move … end' a line.
         world: A folder with nodes.csv and edges.csv.
+        by_distance: Add the share that goes off the graph, by distance from origin to goal.
         json: Print the counts as JSON.
     """
-    streets = wm.load_world(world)
-    _print(wm.count_outcomes(wm.outcomes(streets, wm.read_rides(rides, streets))), json)
+    city = wm.load_world(world)
+    replayed = wm.read_rides(rides, city)
+    counts = wm.count_outcomes(wm.outcomes(city, replayed))
+    if not by_distance:
+        return _print(counts, json)
+
+    from wmjax.measures.failure.shift import illegal_by_distance
+    from wmjax.rides.walks import default_longest_walk
+
+    table = illegal_by_distance(city, replayed, default_longest_walk(city))
+    _print(counts | ({"by_distance": json_module.loads(wm.report.as_json(table))} if json else {}), json)
+    if not json:
+        print(table.rename(columns={"value": "illegal"}).to_string(index=False, float_format="{:.3f}".format))
 
 
 def reconstruct(rides: Positional[Path], *, world: Path, out: Path, json: bool = False) -> None:
@@ -154,8 +166,7 @@ def drive(
     """
     if out.is_dir():
         raise InputError(f"{out}: is a folder; --out names the rides file")
-    if pairs is not None and pairs.resolve() == out.resolve():
-        raise InputError(f"{out}: is the pairs file too, and would be overwritten")
+    _require_apart(out, pairs)
     wm.runtime.set_up()
     taxi = wm.load(model, world=world)
     prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
@@ -224,6 +235,33 @@ def import_(
     _print(shape | {"intersections_without_a_word": int((~taxi.has_word).sum())}, json)
 
 
+def explore(
+    model: Positional[str] = "demo",
+    *,
+    out: Path,
+    rides: int = 200,
+    pairs: Path | None = None,
+    world: Path | None = None,
+    protocol: Annotated[Protocol, Flat] = Protocol(),
+    json: bool = False,
+) -> None:
+    """Write the ride explorer: one HTML file that works offline.
+
+    Args:
+        model: A model folder or a bundled name.
+        out: The HTML file to write.
+        rides: How many stress, detour and compression rides to show, in all.
+        pairs: A file whose lines start with an origin and a goal, to drive and show as well.
+        world: The model's map, in place of its own copy.
+        json: Print the counts as JSON.
+    """
+    _require_apart(out, pairs)
+    wm.runtime.set_up()
+    taxi = wm.load(model, world=world)
+    own = None if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
+    _print(wm.report.explore(wm.Study(taxi, protocol), out, rides=rides, pairs=own), json)
+
+
 def fetch(
     name: Positional[Literal["manhattan"]],
     *,
@@ -247,6 +285,11 @@ def fetch(
     paths = {"world": folder, "rides": folder / RIDES_FILE, "shortest_paths_world": folder / SHORTEST_PATHS_WORLD}
     city = wm.load_world(folder)
     _print({"intersections": city.n_nodes, "streets": city.n_streets} | {k: str(v) for k, v in paths.items()}, json)
+
+
+def _require_apart(out: Path, pairs: Path | None) -> None:
+    if pairs is not None and pairs.resolve() == out.resolve():
+        raise InputError(f"{out}: is the pairs file too, and would be overwritten")
 
 
 def _print(facts: Mapping[str, Any], json: bool) -> None:

@@ -10,8 +10,9 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from wmjax.draws import key_for
-from wmjax.engine import At, Readout, activations, readout, replay
+from wmjax.engine import At, Readout, activations, replay
 from wmjax.engine.readouts import Label, as_data
+from wmjax.errors import InputError
 from wmjax.features.means import intersection
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, stack
@@ -55,13 +56,21 @@ class SoftmaxProbe(Pytree):
 
     def decodes(self, label: Label = intersection) -> Readout:
         """Whether the likeliest class is the true one, at each of the fitted layers."""
-        return _decodes(probe=self, label=as_data(label)).at(self.layers)
+        return _AtFittedLayers(_decodes, {"probe": self, "label": as_data(label)}).at(self.layers)
 
 
-@readout
+class _AtFittedLayers(Readout):
+    def require_within(self, n_layers: int) -> None:
+        super().require_within(n_layers)
+        asked, fitted = self.placed_layers(), self.settings["probe"].layers
+        if isinstance(asked, np.ndarray) and isinstance(fitted, np.ndarray) and not np.isin(asked, fitted).all():
+            raise InputError(f"the probe was fitted at layers {fitted.tolist()}, not {asked.tolist()}")
+
+
 def _decodes(h: Float[Array, "width"], at: At, *, probe: SoftmaxProbe, label: Label) -> Bool[Array, ""]:
     which = jnp.argmax(probe.layers == at.layer)
-    return jnp.argmax(h @ probe.linear.weights[which] + probe.linear.bias[which]) == label(at.state)
+    right = jnp.argmax(h @ probe.linear.weights[which] + probe.linear.bias[which]) == label(at.state)
+    return right & (probe.layers[which] == at.layer)
 
 
 def softmax_probe(

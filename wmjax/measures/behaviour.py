@@ -1,6 +1,7 @@
 """Tests of what the taxi does, which need no look inside: next token, stress and detour."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -50,14 +51,18 @@ def stress(study: Study) -> Iterator[Indicator]:
     )
 
 
-def detour(study: Study) -> Iterator[Indicator]:
+def detour_options(study: Study, pairs: Rides) -> dict[str, Any]:
+    """The `policy` and `max_moves` of a detour ride."""
     taxi, protocol = study.taxi, study.protocol
-    pairs = study.held_out(protocol.sample(2500)).cut(0)
     distances, deadline = goal_distances(taxi.world, pairs.goal), taxi.scaled(protocol.detour_deadline)
     policy = Detour(distances, deadline, protocol.detour_probability, protocol.detour_onto)
-    forced, free = (
-        drive(taxi, pairs, policy=each, max_moves=taxi.scaled(protocol.detour_moves), seed=protocol.seed)
-        for each in (policy, policy.replace(probability=0.0))
-    )
+    return {"policy": policy, "max_moves": taxi.scaled(protocol.detour_moves)}
+
+
+def detour(study: Study) -> Iterator[Indicator]:
+    pairs = study.held_out(study.protocol.sample(2500)).cut(0)
+    options = detour_options(study, pairs) | {"seed": study.protocol.seed}
+    forced = drive(study.taxi, pairs, **options)
+    free = drive(study.taxi, pairs, **options | {"policy": options["policy"].replace(probability=0.0)})
     estimate, details = mean_interval(np.asarray(forced.arrived)), _shares(forced) | {"distinct_pairs": n_pairs(pairs)}
     yield Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)

@@ -11,7 +11,7 @@ from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import decodes, readings
 from wmjax.measures.study import Indicator, Study, n_pairs, once
 
-_AT_THE_DECODE_LAYER = "decode", "tracking", "tracking_ablated", "angle", "d90", "affordance"
+_AT_THE_DECODE_LAYER = "decode", "tracking", "tracking_ablated", "angle", "d90", "affordance", "slips", "recovery"
 
 
 def accuracy(totals: Totals) -> tuple[Float[np.ndarray, "seen layers"], Int[np.ndarray, "seen"]]:
@@ -20,11 +20,16 @@ def accuracy(totals: Totals) -> tuple[Float[np.ndarray, "seen layers"], Int[np.n
 
 
 @once
+def decode_scores(study: Study) -> tuple[Float[np.ndarray, "layers"], Float[np.ndarray, "layers"]]:
+    """On the rides for choosing a layer: the share of intersections decoded, and the number of states."""
+    each, visits = accuracy(*replay(study.taxi, study.choice_rides, [decodes(study)]))
+    return (each >= study.protocol.decode_accuracy).mean(axis=0), visits @ each
+
+
 def decode_layer(study: Study) -> int:
     if fixed := [study.fixed_layers[name] for name in _AT_THE_DECODE_LAYER if name in study.fixed_layers]:
         return fixed[0]
-    each, visits = accuracy(*replay(study.taxi, study.choice_rides, [decodes(study)]))
-    return study.best_layer((each >= study.protocol.decode_accuracy).mean(axis=0), visits @ each)
+    return study.best_layer(*decode_scores(study))
 
 
 def decode(study: Study) -> Iterator[Indicator]:

@@ -24,25 +24,27 @@ SUFFIX_MOVES = 5
 Suffixes = tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]  # tokens, and how many count
 
 
+def two_routes_into(
+    study: Study, pairs: Rides, n_moves: Int[np.ndarray, "rides"], rng: np.random.Generator
+) -> tuple[Rides, Rides, Bool[np.ndarray, "rides"]]:
+    """Backward walks into each origin, and where both exist, differ, and can be read by the model."""
+    (one, one_sound), (other, other_sound) = (walks_into(study.taxi.world, pairs, n_moves, rng) for _ in range(2))
+    readable = study.taxi.has_word[one.origin] & study.taxi.has_word[other.origin]
+    return one, other, one_sound & other_sound & readable & (one.tokens != other.tokens).any(axis=1)
+
+
 def route_pairs(study: Study, n: int, purpose: str) -> tuple[Rides, Rides, int]:
     """Two different routes of one length to one intersection, with one goal; and how many draws had none."""
     taxi, rng, most = (study.taxi, study.rng(purpose), max(2, study.taxi.scaled(study.protocol.compression_moves)))
     pairs, distance = pairs_within(taxi.world, 4 * n, most - 1, rng, taxi.has_word)
     n_moves = rng.integers(1, most - distance + 1)
-    (one, one_sound), (other, other_sound) = (walks_into(taxi.world, pairs, n_moves, rng) for _ in range(2))
-    usable = (
-        one_sound
-        & other_sound
-        & (one.tokens != other.tokens).any(axis=1)
-        & taxi.has_word[one.origin]
-        & taxi.has_word[other.origin]
-    )
+    one, other, usable = two_routes_into(study, pairs, n_moves, rng)
     require_some(usable, "two routes of equal length into one intersection")
     kept = np.flatnonzero(usable)[:n]
     return one[kept], other[kept], int(kept[-1] + 1 - len(kept))
 
 
-def _continuations(study: Study, prefixes: Rides) -> Suffixes:
+def continuations(study: Study, prefixes: Rides) -> Suffixes:
     driven = drive(study.taxi.unfenced(), prefixes, policy=Truncated(study.protocol.epsilon), seed=study.protocol.seed)
     return driven.rides.tail(prefixes.length)
 
@@ -64,20 +66,21 @@ def _n_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Int[np.nda
     return np.minimum(np.cumprod(accepted, axis=1).sum(axis=1), suffixes[1])
 
 
+def all_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Bool[np.ndarray, "trials"]:
+    """Whether every token of a trial's continuations stays above ε after its prefix."""
+    whole = _n_accepted(study, prefixes.repeated(COMPRESSION_SAMPLES), suffixes) == suffixes[1]
+    return whole.reshape(len(prefixes), -1).all(axis=1)
+
+
 def compression(study: Study) -> Iterator[Indicator]:
     one, other, undrawable = route_pairs(study, study.protocol.sample(150), "compression")
-    suffixes = _continuations(study, one.repeated(COMPRESSION_SAMPLES))
-
-    def passes(prefixes: Rides) -> Bool[np.ndarray, "trials"]:
-        whole = _n_accepted(study, prefixes.repeated(COMPRESSION_SAMPLES), suffixes) == suffixes[1]
-        return whole.reshape(len(prefixes), -1).all(axis=1)
-
+    suffixes = continuations(study, one.repeated(COMPRESSION_SAMPLES))
     elsewhere = np.array(other.tokens)
     elsewhere[:, 0] = np.roll(elsewhere[:, 0], 1)
-    control = passes(other.replace(tokens=elsewhere)).mean()
+    control = all_accepted(study, other.replace(tokens=elsewhere), suffixes).mean()
     yield Indicator(
         "compression",
-        mean_interval(passes(other)),
+        mean_interval(all_accepted(study, other, suffixes)),
         "trials",
         None,
         "from another origin",
@@ -102,7 +105,7 @@ def _precision(study: Study, one: Rides, other: Rides) -> Float[np.ndarray, "tri
     """Of the continuations that the model says tell the states apart, the share that do."""
     trial = np.repeat(np.arange(len(one)), DISTINCTION_SAMPLES)
     first, second = one.repeated(DISTINCTION_SAMPLES), other.repeated(DISTINCTION_SAMPLES)
-    tokens, count = _continuations(study, first)
+    tokens, count = continuations(study, first)
     accepted = _n_accepted(study, second, (tokens, count))
     cut = tokens, np.minimum(accepted + 1, count)
     words = np.where(np.arange(tokens.shape[1]) < cut[1][:, None], tokens, -1)

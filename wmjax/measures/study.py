@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from wmjax.intervals import Estimate
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
 from wmjax.rides.walks import is_held_out
-from wmjax.settings import Dataset, Protocol
+from wmjax.settings import MAX_SEED, Dataset, Protocol
 
 Result = TypeVar("Result")
 
@@ -99,6 +99,9 @@ class Study:
     def rng(self, purpose: str) -> np.random.Generator:
         return generator_for(self.protocol.seed, purpose)
 
+    def seed_for(self, purpose: str) -> int:
+        return int(self.rng(purpose).integers(MAX_SEED))
+
     @functools.cached_property
     def for_choosing(self) -> Bool[np.ndarray, "nodes"]:
         """Where the items are intersections, these choose the layer and the rest are reported."""
@@ -114,14 +117,14 @@ class Study:
         return self.layers[np.lexsort(np.nan_to_num(scores[::-1], nan=-np.inf))[-1]]
 
 
-def once(measure: Callable[[Study], Result]) -> Callable[[Study], Result]:
+def once(measure: Callable[..., Result]) -> Callable[..., Result]:
     """Keep the result on the study, so that indicators and experiments share it."""
 
     @functools.wraps(measure)
-    def remembered(study: Study) -> Result:
-        if measure not in study._results:
-            study._results[measure] = measure(study)
-        return study._results[measure]
+    def remembered(study: Study, *arguments: Hashable) -> Result:
+        if (measure, arguments) not in study._results:
+            study._results[measure, arguments] = measure(study, *arguments)
+        return study._results[measure, arguments]
 
     return remembered
 

@@ -69,7 +69,7 @@ class Planted(Pytree):
             h += tap("attn_out", self._update_position(h, previous, state))
             return h + tap("mlp_out", nothing)
         h += tap("attn_out", nothing)
-        return h + tap("mlp_out", self._surroundings(self._decode(h, state), state.goal))
+        return h + tap("mlp_out", self._surroundings(h, state))
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         legal, compass, stop = (h[..., SLOTS[name]] * gain / AMPLITUDES[name] for name, gain in _LOGITS.items())
@@ -103,7 +103,8 @@ class Planted(Pytree):
         code = self.codes[jnp.where(ahead == NO_STREET, before, ahead)]
         return self._write(position=(code - h[..., SLOTS["position"]]) * (state.depth >= 1)[..., None])
 
-    def _surroundings(self, node: Int[Array, "rides tokens"], goal: Int[Array, "rides tokens"]) -> Residual:
+    def _surroundings(self, h: Residual, state: State) -> Residual:
+        node, goal = self._decode(h, state), state.goal
         legal, arrived = self.world.legal[node], (node == goal)[..., None]
         return self._write(
             neighbours=(self.codes[self.world.next_node[node]] * legal[..., None]).reshape(*node.shape, -1),

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from wmjax.errors import InputError
+from wmjax.model.faulty import Fault, Faulty
 from wmjax.model.interface import Model
 from wmjax.model.oracle import IdealDriver
 from wmjax.model.planted import Part, Planted
@@ -58,10 +59,14 @@ class Taxi(Pytree):
         return self.replace(world=self.world.unfenced())
 
     @classmethod
-    def planted(cls, world: World, *, without: Iterable[Part] = (), seed: int = 0) -> "Taxi":
-        """A built model with known features, less the parts named."""
+    def planted(
+        cls, world: World, *, without: Iterable[Part] = (), fault: Fault | None = None, seed: int = 0
+    ) -> "Taxi":
+        """A built model with known features, less the parts named, or with a known fault."""
         model = Planted.build(world, frozenset(without), seed)
         name = " without ".join(["planted", *sorted(model.without)])
+        if fault is not None:
+            model, name = Faulty.of(model, fault), f"{name} with {fault}"
         return cls(model, world, default_longest_walk(world), Card(name, {"seed": seed}))
 
     @property

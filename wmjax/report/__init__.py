@@ -1,6 +1,7 @@
-"""Tables, figures and the record of what made them."""
+"""Tables, figures, the ride explorer and the record of what made them."""
 
 from wmjax.report import figures
+from wmjax.report.explorer import explore
 from wmjax.report.findings import Finding, measure_into, named
 from wmjax.report.provenance import is_finished, provenance
 from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown, print_indicators, write_indicators
@@ -12,6 +13,7 @@ __all__ = [
     "as_json",
     "as_latex",
     "as_markdown",
+    "explore",
     "figures",
     "is_finished",
     "measure_into",

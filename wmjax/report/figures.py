@@ -1,6 +1,6 @@
 """Shared parts of figures: one style, maps to scale, curves with their intervals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -65,7 +66,27 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, **options)
 
 
-def curves(ax: Axes, table: pd.DataFrame, x: str, by: str = "condition", controls: Iterable[str] = ()) -> None:
+def band(ax: Axes, rows: pd.DataFrame, x: str, **look: Any) -> None:
+    ax.plot(rows[x], rows.value, **look)
+    if "low" in rows:
+        ax.fill_between(rows[x], rows.low, rows.high, color=look["color"], alpha=0.15, linewidth=0)
+
+
+def dots(ax: Axes, table: pd.DataFrame, y: str, by: str, order: Sequence[str], controls: Iterable[str] = ()) -> None:
+    """A row for each of `order`, and in it a dot with its interval for each value of `by`."""
+    groups = table[table[y].isin(order)].groupby(by, sort=False)
+    for place, (name, rows) in enumerate(groups):
+        height = pd.Index(order).get_indexer(pd.Index(rows[y])) + 0.24 * (place - (len(groups) - 1) / 2)
+        colour = GREY if name in controls else COLOURS[place]
+        ax.hlines(height, rows.low, rows.high, color=colour, linewidth=1)
+        ax.plot(rows.value, height, _MARKERS[place], color=colour, label=name)
+    ax.set_yticks(range(len(order)), order)
+    ax.set_ylim(len(order) - 0.5, -0.5)
+
+
+def curves(
+    ax: Axes, table: pd.DataFrame, x: str, by: str = "condition", controls: Iterable[str] = (), legend_columns: int = 1
+) -> None:
     """One line for each value of `by`, with `low` to `high` as a band. Controls are grey and broken."""
     controls, drawn = list(controls), 0
     look: dict[str, Any]
@@ -74,13 +95,12 @@ def curves(ax: Axes, table: pd.DataFrame, x: str, by: str = "condition", control
             look = {"color": GREY, "linestyle": _CONTROL_LINES[controls.index(str(name))]}
         else:
             look, drawn = ({"color": COLOURS[drawn], "marker": _MARKERS[drawn] if len(rows) <= 24 else ""}, drawn + 1)
-        ax.plot(rows[x], rows.value, label=name, **look)
-        if "low" in rows:
-            ax.fill_between(rows[x], rows.low, rows.high, color=look["color"], alpha=0.15, linewidth=0)
+        band(ax, rows, x, label=name, **look)
     if pd.api.types.is_integer_dtype(table[x]):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=8))
     ax.set_xlabel(x)
-    legend(ax)
+    if len(table):
+        legend(ax, ncols=legend_columns)
 
 
 def heatmap(ax: Axes, table: pd.DataFrame, rows: str, columns: str, limits: tuple[float, float]) -> Any:
@@ -92,6 +112,12 @@ def heatmap(ax: Axes, table: pd.DataFrame, rows: str, columns: str, limits: tupl
     ax.set_xticks(range(cells.shape[1]), [f"{value:g}" for value in cells.columns])
     ax.set_yticks(range(cells.shape[0]), [f"{value:g}" for value in cells.index])
     return image
+
+
+def log_ticks(axis: Axis) -> None:
+    """Plain numbers, since the style turns mathematical text off."""
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter("")
 
 
 def map_axes(ax: Axes) -> None:

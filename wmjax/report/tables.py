@@ -19,6 +19,7 @@ _FORMATS = {"angle": "{:.1f}°", "compass": "{:.1f}°", "d90": "{:.0f}"}
 _SHARE = "{:.3f}"
 
 templates = jinja2.Environment(loader=jinja2.PackageLoader("wmjax.report"), autoescape=True, trim_blocks=True)
+templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
 def _cells(row: Any) -> dict[str, str]:

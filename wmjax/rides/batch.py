@@ -7,6 +7,7 @@ and anything higher is a word with no meaning on the map. The first nine are the
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, Shaped
 
@@ -57,10 +58,9 @@ class Rides(Pytree):
 
     @classmethod
     def joined(cls, parts: Sequence["Rides"]) -> "Rides":
-        """One after another, numbered anew."""
+        """One after another. Each keeps its `index`."""
         width = max(part.tokens.shape[1] for part in parts)
-        tokens = np.concatenate([part.resized(width).tokens for part in parts])
-        return cls.of(tokens, np.concatenate([part.length for part in parts]))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *(part.resized(width) for part in parts))
 
     def __len__(self) -> int:
         return len(self.length)

@@ -56,4 +56,5 @@ def sample_rides(
         rides = draw_block(world, data, longest, split, seed, len(parts))
         parts.append(rides if ends is None else rides[ends[rides.origin] & ends[rides.goal]])
         found += len(parts[-1])
-    return Rides.joined(parts)[:n]
+    rides = Rides.joined(parts)[:n]
+    return Rides.of(rides.tokens, rides.length)

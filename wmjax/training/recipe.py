@@ -18,17 +18,16 @@ CONTEXT = 256
 PRESETS: dict[str, dict[str, Any]] = {
     "12x768": {"form": "gpt2", "layers": 12, "width": 768, "heads": 12, "batch": 48},
     "48x1600": {"form": "gpt2", "layers": 48, "width": 1600, "heads": 25, "batch": 48},
-    "48x384": {"form": "rotary", "layers": 48, "width": 384, "heads": 8, "mlp_width": 1024, "batch": 1280},
+    "48x384": {"form": "rotary", "layers": 48, "width": 384, "heads": 8, "mlp_width": 1024, "batch": 960},
     "manhattan": {"layers": 14, "width": 256, "batch": 1024, "learning_rate": 0.01},
 }
 _PLAIN = {"optimizer": "adamw", "targets": "sampled", "schedule": "constant", "latent_stride": 1}
 _OPTIMIZERS = {
-    "muon": {"learning_rate": 0.02, "weight_decay": 0.05},
+    "muon": {"learning_rate": 0.015, "weight_decay": 0.05},
     "adamw": {"learning_rate": 1e-4, "weight_decay": 0.01},
 }
-_SHAPES = {600: (6, 96), 2000: (8, 128)}  # most intersections: layers, width
+_SHAPES = {600: (9, 80), 2000: (8, 128)}  # most intersections: layers, width
 _LARGEST_SHAPE = 12, 256
-_HEAD_WIDTH = 32
 _WARMUP_STEPS = 50
 _DECAY_SHARE = 0.6
 
@@ -119,10 +118,10 @@ def settle(recipe: Recipe, world: World, longest_in_file: int | None = None) -> 
         "objective": "next-token",
         "targets": "soft" if walks else "sampled",
         "layers": layers,
-        "heads": max(1, width // _HEAD_WIDTH),
+        "heads": max(1, width // (16 if width < 128 else 32)),
         "mlp_width": width * (4 if form == "gpt2" else 2),
         "longest_walk": chosen.get("longest_walk") or default_longest_walk(world),
-        "batch": 128,
+        "batch": 96,
         "schedule": "decay",
         "latent_stride": 8,
         "precision": "float32" if jax.default_backend() == "cpu" else "bfloat16",

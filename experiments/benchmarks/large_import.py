@@ -1,0 +1,56 @@
+"""TaxiGPT's shape with random weights, from its checkpoint to a table."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from experiments.benchmarks.compare import alone
+from wmjax.cli import run_script
+from wmjax.files import write_text
+
+_TABLE = "--only decode angle d90 legal stress next_token --budget 0.001"
+
+
+def _measured(*arguments: object) -> dict[str, object]:
+    began, command = time.perf_counter(), [sys.executable, "-m", "wmjax", *map(str, arguments)]
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    if status:
+        raise RuntimeError(f"wmjax {arguments[0]} failed")
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {
+        "command": arguments[0],
+        "seconds": round(time.perf_counter() - began),
+        "peak_gigabytes": round(gigabytes, 1),
+    }
+
+
+def large_import(*, world: Path, out: Path, layers: int = 48, width: int = 1600, heads: int = 25) -> None:
+    """Time `import`, `drive` and `indicators`, and record their peak memory. At full size it needs 25 GB of disk.
+
+    Args:
+        world: The map, for the vocabulary.
+        out: Folder for large_import.csv, and for the files in between.
+        layers: Of the model.
+        width: Of the model.
+        heads: Of the model.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out) as name:
+        scratch = Path(name)
+        alone("peer", "save_random_checkpoint", world, scratch, layers, width, heads)
+        rows = [
+            _measured("import", scratch / "model.ckpt", "--world", world, "--out", scratch / "taxi"),
+            _measured("drive", scratch / "taxi", "--rides", 32, "--max-moves", 16, "--out", scratch / "rides.txt"),
+            _measured("indicators", scratch / "taxi", *_TABLE.split(), "--out", scratch / "table"),
+        ]
+    write_text(out / "large_import.csv", pd.DataFrame(rows).to_csv(index=False))
+    print(pd.DataFrame(rows).to_string(index=False))
+
+
+if __name__ == "__main__":
+    run_script(large_import)

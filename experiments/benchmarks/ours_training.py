@@ -1,0 +1,48 @@
+"""The wmjax side of the training benchmark, and the rides that both sides are given."""
+
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+import wmjax as wm
+from experiments.benchmarks.workloads import TrainingTask
+from wmjax.model.transformer import initial_params
+from wmjax.rides import ideal, sample_rides
+from wmjax.training.recipe import settle
+
+_HELD_OUT_RIDES = 512  # the very ones that `wmjax.train` reports on
+_PEER_RIDES_A_SECOND = 5000  # more than it can use, so that it sees none twice
+
+
+def prepare(source: Path | None, folder: Path, seconds: float) -> TrainingTask:
+    world = wm.island(260) if source is None else wm.load_world(source)
+    wm.save_world(world, folder / "world")
+    recipe = settle(wm.Recipe(), world)
+    arch, longest = recipe.architecture(world), recipe.longest_walk
+    rides = sample_rides(world, round(_PEER_RIDES_A_SECOND * seconds), longest=longest)
+    held_out = sample_rides(world, _HELD_OUT_RIDES, longest=longest, split="held_out")
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(initial_params.eval_shape(arch, 0)))
+    arrays = (np.asarray(each) for batch in (rides, held_out) for each in (batch.tokens, batch.length))
+    targets = ideal.ride_log_probs(world, held_out, longest)
+    return TrainingTask(arch.vocabulary, arch.width, arch.n_heads, parameters, *arrays, ideal=targets)
+
+
+def curve(folder: Path, kl: float, most_seconds: float) -> pd.DataFrame:
+    """Whole runs with the default recipe and ever larger budgets, until one ends at this KL or lower.
+
+    Each compiles anew, so its time with start-up is that of a first run.
+    """
+    wm.runtime.one_device_per_core()
+    world, rows = wm.load_world(folder / "world"), []
+    for budget in most_seconds / np.array([32, 16, 12, 8, 6, 4, 2, 1]):
+        jax.clear_caches()
+        began = time.perf_counter()
+        history = wm.train(world, folder / f"{budget}", minutes=budget / 60).card.history
+        times = {"seconds": history["seconds"], "with_start_up": time.perf_counter() - began}
+        rows.append({"setting": "wmjax", "kl": history["held_out_kl"]} | times)
+        if history["held_out_kl"] <= kl:
+            break
+    return pd.DataFrame(rows)

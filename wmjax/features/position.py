@@ -1,0 +1,145 @@
+"""The position code at one layer: how well a state holds its intersection, and edits that harm or mend it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from wmjax.draws import generator_for, key_for
+from wmjax.engine import At, Edit, Readout, edit, readout
+from wmjax.engine.edits import Vector
+from wmjax.engine.hooks import PerRide
+from wmjax.features.means import ClassMeans, unit
+from wmjax.pytree import Pytree
+from wmjax.world import World
+
+NOISE_FEATURES = 96
+REPAIRS = "−wrong", "−noise", "+write", "−stop", "−norm"
+_ROWS_AT_ONCE = 1024
+
+
+class Typical(Pytree):
+    """Medians over the correctly decoded states of held-out rides."""
+
+    write: float = 0.0
+    noise: float = 0.0
+    give_up: float = 0.0
+    norm: float = 0.0
+
+
+class PositionCode(Pytree):
+    layer: int
+    centre: Float[np.ndarray, "width"]
+    directions: Float[np.ndarray, "nodes width"]  # zero for an intersection that was never visited
+    projector: Float[np.ndarray, "width width"]  # onto the position subspace
+    sampled: Float[np.ndarray, "96 width"]  # the features on which noise is measured
+    legal: Bool[np.ndarray, "nodes 8"]
+    give_up: Float[np.ndarray, "width"]  # a unit vector, or zero if the model has none
+    typical: Typical = Typical()
+
+    @classmethod
+    def of(cls, places: ClassMeans, layer: int, world: World, seed: int = 0) -> "PositionCode":
+        directions, basis = np.asarray(unit(places.offsets[layer])), places.subspace(layer)
+        sampled = generator_for(seed, "noise features").permutation(directions[places.seen])[:NOISE_FEATURES]
+        centre = np.asarray(places.centre[layer])
+        return cls(layer, centre, directions, basis.T @ basis, sampled, np.asarray(world.legal), 0 * centre)
+
+    def crowding(self, cosine: float) -> Int[np.ndarray, "nodes"]:
+        """How many other features lie closer to each than this."""
+        parts = np.array_split(self.directions, -(-len(self.directions) // _ROWS_AT_ONCE))
+        return np.concatenate([(part @ self.directions.T > cosine).sum(axis=1) - 1 for part in parts]).clip(0)
+
+    @property
+    def rms_cosine(self) -> float:
+        """Between two different features."""
+        n = int(self.directions.any(axis=1).sum())
+        return float(np.sqrt(max(np.square(self.directions.T @ self.directions).sum() - n, 0) / (n * (n - 1))))
+
+    def rival_scores(self, v: Vector, node: Int[Array, ""]) -> Float[Array, "nodes"]:
+        others = self.directions.any(axis=1) & (jnp.arange(len(self.directions)) != node)
+        return jnp.where(others, self.directions @ v, -jnp.inf)
+
+    def shared_moves(self, node: Int[Array, "*n"], wrong: Int[Array, "*n"]) -> Float[Array, "*n"]:
+        """The share of the wrong intersection's moves that are legal at the true one."""
+        return 1 - (self.legal[wrong] & ~self.legal[node]).sum(axis=-1) / self.legal[wrong].sum(axis=-1).clip(1)
+
+    def vitals(self) -> Readout:
+        """`write`, `noise`, `give_up`, `norm`, and the strongest wrong intersection with its score and likeness."""
+        return _vitals(code=self).at(self.layer)
+
+    def rivals(self, n: int) -> Readout:
+        """The `n` wrong intersections with the highest scores."""
+        return _rivals(code=self, places=np.arange(min(n, len(self.directions) - 1))).at(self.layer)
+
+    def harm(self, write: float | Array, noise: float | Array, inside: bool | Array = True, seed: int = 0) -> Edit:
+        """Lower the write to at most `write`, and add noise of this size in each dimension of the position subspace.
+
+        Both are in multiples of the typical value. If not `inside`, as much noise goes outside the subspace.
+        """
+        return _harm(code=self, write=write, noise=noise, inside=inside, seed=seed).at(self.layer)
+
+    def repair(self, which: int | Array | PerRide, random: bool | Array = False, seed: int = 0) -> Edit:
+        """One of `REPAIRS`, by number; or its control, a random edit of the same norm."""
+        return _repair(code=self, which=which, random=random, seed=seed).at(self.layer)
+
+
+@readout
+def _vitals(h: Vector, at: At, *, code: PositionCode) -> dict[str, Array]:
+    v, node = h - code.centre, at.state.node
+    own, scores = jnp.asarray(code.directions[node]), code.rival_scores(v, node)
+    write, wrong = v @ own, jnp.argmax(scores)
+    return {
+        "write": write,
+        "wrong": wrong,
+        "wrong_score": scores[wrong],
+        "cosine": own @ code.directions[wrong],
+        "shared_moves": code.shared_moves(node, wrong),
+        "noise": jnp.sqrt(jnp.mean((code.sampled @ (v - write * own)) ** 2)),
+        "give_up": v @ code.give_up,
+        "norm": jnp.linalg.norm(v),
+    }
+
+
+@readout
+def _rivals(h: Vector, at: At, *, code: PositionCode, places: Array) -> Int[Array, "n"]:
+    return jax.lax.top_k(code.rival_scores(h - code.centre, at.state.node), len(places))[1]
+
+
+def _gaussian(h: Vector, at: At, seed: Array, purpose: str) -> Vector:
+    return jax.random.normal(key_for(seed, purpose, at.state.ride, at.state.position), h.shape)
+
+
+def _with_norm_of(like: Vector, vector: Vector) -> Vector:
+    return jnp.linalg.norm(like) * unit(vector)
+
+
+@edit
+def _harm(h: Vector, at: At, *, code: PositionCode, write: Array, noise: Array, inside: Array, seed: Array) -> Vector:
+    own, draw = code.directions[at.state.node], _gaussian(h, at, seed, "position noise")
+    excess = jnp.maximum((h - code.centre) @ own - write * code.typical.write, 0)
+    within = code.projector @ draw
+    added = jnp.where(inside, within, _with_norm_of(within, draw - within))
+    return h - excess * own + noise * code.typical.noise * added
+
+
+def _orthogonal_to(own: Vector, other: Vector) -> Vector:
+    """A unit vector, or next to nothing where the two are parallel."""
+    rest = other - (other @ own) * own
+    return rest / jnp.maximum(jnp.linalg.norm(rest), 1e-3)
+
+
+@edit
+def _repair(h: Vector, at: At, *, code: PositionCode, which: Array, random: Array, seed: Array) -> Vector:
+    v, own, typical = h - code.centre, jnp.asarray(code.directions[at.state.node]), code.typical
+    wrong = _orthogonal_to(own, jnp.asarray(code.directions[jnp.argmax(code.rival_scores(v, at.state.node))]))
+    # The subspace holds most of the true feature. With the rest of it added, removing it leaves the write as it is.
+    rest, beyond = v - (v @ own) * own, _orthogonal_to(jnp.asarray(unit(code.projector @ own)), own)
+    changes = [
+        -(v @ wrong) * wrong,
+        -code.projector @ rest - (rest @ beyond) * beyond,
+        jnp.maximum(typical.write - v @ own, 0) * own,
+        -jnp.maximum(v @ code.give_up - typical.give_up, 0) * code.give_up,
+        -jnp.maximum(jnp.linalg.norm(v) - typical.norm, 0) * unit(v),
+    ]
+    change = jnp.stack(changes)[which]
+    return h + jnp.where(random, _with_norm_of(change, _gaussian(h, at, seed, "random repair")), change)

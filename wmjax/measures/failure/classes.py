@@ -1,0 +1,75 @@
+"""Kinds of failure, judged at the state from which the illegal move is made. (Table 10; Figs. 5, 29, 33)"""
+
+import numpy as np
+import pandas as pd
+
+from wmjax.engine import replay_last
+from wmjax.errors import Undefined
+from wmjax.measures.failure import traces
+from wmjax.measures.failure.code import give_up_threshold, position_code
+from wmjax.measures.failure.collect import TESTS, Test, Traced, collected
+from wmjax.measures.slips import recoveries
+from wmjax.measures.study import Study, once
+from wmjax.rides import END, Outcome
+
+CLASSES = "low mass", "give-up", "silent slip", "fatal slip", "full corruption", "unclassified"
+REFERENCES = "clean", "recovering slip"
+_PAPER_SUPPLIERS, _PAPER_INTERSECTIONS = 12, 4579  # its top 13 include the true intersection
+
+
+def near_cosine(study: Study) -> float:
+    """Twice the root-mean-square cosine of two features. At the paper's participation ratio of 101 that is its 0.2."""
+    return 2 * position_code(study).rms_cosine if study.protocol.near_cosine is None else study.protocol.near_cosine
+
+
+def n_suppliers(study: Study) -> int:
+    in_proportion = _PAPER_SUPPLIERS * (study.taxi.world.n_nodes / _PAPER_INTERSECTIONS) ** 0.5
+    return study.protocol.suppliers or max(2, round(in_proportion))
+
+
+def classified(study: Study, failed: Traced) -> pd.DataFrame:
+    """The last state of each ride, with its `kind`: the first class that matches."""
+    last, code = failed.states.drop_duplicates("ride", keep="last"), position_code(study)
+    if last.empty:
+        return last.assign(kind="")
+    (rivals,) = replay_last(study.taxi, traces.prefixes(failed.rides, last), [code.rivals(n_suppliers(study))])
+    likeliest = np.where(code.legal[last.node], -1, last[traces.MODEL_COLUMNS[:END]]).argmax(axis=1)
+    supplied = code.legal[rivals[:, 0], likeliest[:, None]].any(axis=1)
+    conditions = [
+        last.p_illegal < study.protocol.low_mass,
+        last.give_up >= give_up_threshold(study),
+        ~last.slip & supplied,
+        last.slip & (last.cosine > near_cosine(study)),
+        last.slip,
+    ]
+    return last.assign(kind=np.select(conditions, CLASSES[:-1], CLASSES[-1])).reset_index(drop=True)
+
+
+@once
+def failures(study: Study, test: Test) -> pd.DataFrame:
+    return classified(study, collected(study, test).failed)
+
+
+def failing_tests(study: Study) -> list[Test]:
+    if tests := [test for test in TESTS if len(failures(study, test))]:
+        return tests
+    driven = ", ".join(f"{collected(study, test).off_graph.n:,} {test} rides" for test in TESTS)
+    raise Undefined(f"there are no failures to analyse: no illegal move after the first, in {driven}")
+
+
+@once
+def references(study: Study, test: Test) -> pd.DataFrame:
+    """States to compare failures with: clean ones as deep, and the first slip that each sound ride recovers from."""
+    states = collected(study, test).sample.states.query("depth > 0")
+    states = states[states.outcome != Outcome.ILLEGAL]
+    clean = traces.depth_matched(states[~states.slip], failures(study, test).depth, study.rng("clean states"))
+    recovered = states[recoveries(states)[0]].drop_duplicates("ride")
+    parts = clean.drop_duplicates("ride"), recovered
+    return pd.concat([part.assign(kind=kind) for kind, part in zip(REFERENCES, parts, strict=True)], ignore_index=True)
+
+
+def around(states: pd.DataFrame, events: pd.DataFrame, before: int, after: int) -> pd.DataFrame:
+    """The states near each event, with its `kind` and their `offset` from it in moves."""
+    near = states.merge(events[["ride", "depth", "kind"]].rename(columns={"depth": "event"}), on="ride")
+    near = near.assign(offset=near.depth - near.event)
+    return near[near.offset.between(-before, after) & (near.depth > 0)]

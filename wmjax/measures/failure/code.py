@@ -1,0 +1,113 @@
+"""Fitting what the analysis reads: the position code, the give-up direction and their typical values. (Fig. 26)"""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from wmjax.engine import drive, replay_last
+from wmjax.errors import Undefined, require_between
+from wmjax.features import Contrast, PositionCode
+from wmjax.features.means import unit
+from wmjax.features.position import Typical
+from wmjax.intervals import Estimate, mean_interval
+from wmjax.measures import stopping
+from wmjax.measures.decode import decode_scores
+from wmjax.measures.failure import traces
+from wmjax.measures.study import Study, once, require_some
+
+_LIKELY_END, _UNLIKELY_END = 0.25, 0.01
+_FAR_MOVES = 5  # in the paper's scale
+_FEWEST_GIVING_UP = 16
+_MATCHES = 8
+_FALSE_ALARMS = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class GiveUp:
+    contrast: Contrast
+    threshold: float
+    hits: Estimate  # on states that neither the direction nor the threshold has seen
+    false_alarms: Estimate
+
+    @property
+    def beats_chance(self) -> bool:
+        return self.hits.low > self.false_alarms.high
+
+
+@once
+def _plain_code(study: Study) -> PositionCode:
+    """At the best layer for decoding but the last, after which no block would be left to respond to an edit."""
+    layer = study.protocol.failure_layer
+    if layer is None:
+        require_some(len(study.layers) > 1, "blocks after its first to respond to an edit")
+        layer = study.best_layer(*(scores[:-1] for scores in decode_scores(study)))
+    require_between("the failure layer", layer, 1, study.taxi.n_layers)
+    require_some(np.any(study.features.places.offsets[layer]), "distinct intersection features")
+    return PositionCode.of(study.features.places, layer, study.taxi.world, study.protocol.seed)
+
+
+def deep(study: Study, states: pd.DataFrame) -> pd.DataFrame:
+    return states[states.depth >= max(1, study.taxi.scaled(study.protocol.deep_moves))]
+
+
+@once
+def give_up(study: Study) -> GiveUp | None:
+    """Late and far from the goal, states where `end` is likely against equally deep ones where it is not.
+
+    Half of the rides fit the direction, a quarter set the threshold and a quarter test it. None if it hardly gives up.
+    """
+    taxi, code, seed = study.taxi, _plain_code(study), study.seed_for("give-up")
+    pairs = taxi.stress_pairs(study.protocol.sample(8192), seed=seed)
+    driven = drive(taxi, pairs, readouts=traces.readouts(code), seed=seed)
+    late = deep(study, traces.tabulate(taxi, driven.rides, driven.readouts))
+    late = late[late.distance >= max(2, taxi.scaled(_FAR_MOVES))]
+    going = late[late.p_end < _UNLIKELY_END]
+    ending = late[late.p_end > _LIKELY_END].drop_duplicates("ride")
+    rng, parts = study.rng("give-up matches"), []
+    for quarters, matches in (([0, 1], 1), ([2], _MATCHES), ([3], _MATCHES)):
+        positive, negative = (each[(each.ride % 4).isin(quarters)] for each in (ending, going))
+        negative = traces.depth_matched(negative, positive.depth.repeat(matches), rng)
+        positive = traces.depth_matched(positive, negative.depth, rng)
+        if len(positive) < _FEWEST_GIVING_UP * len(quarters) / 4:
+            return None
+        parts.append([traces.prefixes(driven.rides, each) for each in (positive, negative.drop_duplicates("ride"))])
+
+    contrast = stopping.contrast(study, *parts[0])
+    vitals = code.replace(give_up=unit(contrast.vector[code.layer])).vitals()
+    (high, low), tested = ([replay_last(taxi, x, [vitals])[0]["give_up"][:, 0] for x in part] for part in parts[1:])
+    threshold = float(max(np.quantile(low, 1 - _FALSE_ALARMS), (np.median(high) + np.median(low)) / 2))
+    return GiveUp(contrast, threshold, *(mean_interval(scores >= threshold) for scores in tested))
+
+
+def give_up_threshold(study: Study) -> float:
+    """A direction that is no better than chance would claim failures at random, so it claims none."""
+    return found.threshold if (found := give_up(study)) and found.beats_chance else np.inf
+
+
+@once
+def _code_and_reference(study: Study) -> tuple[PositionCode, pd.DataFrame]:
+    code = _plain_code(study)
+    if found := give_up(study):
+        code = code.replace(give_up=unit(found.contrast.vector[code.layer]))
+    states = traces.trace(study.taxi, code, study.held_out(study.protocol.sample(4096)))
+    clean = states[(states.depth > 0) & ~states.slip]
+    if clean.empty:
+        raise Undefined("no held-out state decodes to its intersection")
+    typical = Typical(*(float(clean[name].median()) for name in ("write", "noise", "give_up", "norm")))
+    return code.replace(typical=typical), states
+
+
+def position_code(study: Study) -> PositionCode:
+    return _code_and_reference(study)[0]
+
+
+def in_typical_units(study: Study, states: pd.DataFrame) -> pd.DataFrame:
+    typical = position_code(study).typical
+    units = {"write": typical.write, "wrong_score": typical.write, "noise": typical.noise, "norm": typical.norm}
+    return states.assign(**{name: states[name] / size for name, size in units.items()})
+
+
+def held_out_states(study: Study) -> pd.DataFrame:
+    """The traces of rides from the training distribution."""
+    return _code_and_reference(study)[1]

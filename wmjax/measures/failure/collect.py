@@ -1,0 +1,97 @@
+"""Driving a test until enough of its rides have failed."""
+
+import dataclasses
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from wmjax import progress
+from wmjax.engine import Driven, Truncated, drive
+from wmjax.errors import require_among
+from wmjax.intervals import Estimate, mean_interval
+from wmjax.measures.behaviour import detour_options
+from wmjax.measures.equivalence import route_pairs
+from wmjax.measures.failure import traces
+from wmjax.measures.failure.code import position_code
+from wmjax.measures.study import Study, once
+from wmjax.pytree import take
+from wmjax.rides import Outcome, Rides
+
+Test = Literal["stress", "detour", "compression"]
+TESTS: tuple[Test, ...] = get_args(Test)
+
+PAPER_FAILURES = 1681
+_SAMPLE = 4096
+_LARGEST_ROUND = 32_768
+_MOST_RIDES = 200_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    rides: Rides
+    states: pd.DataFrame
+
+
+@dataclasses.dataclass(frozen=True)
+class Collected:
+    sample: Traced  # the first rides, however they ended
+    failed: Traced  # rides that went off the graph after at least one move
+    off_graph: Estimate  # over all that were driven
+    at_the_first_move: int  # left out of `failed`: the goal token holds no position
+    given_moves: Int[np.ndarray, "driven"]  # in the prompt of each ride, by its index
+    options: dict[str, Any]  # for `drive`, to go on with any of these rides
+
+
+def _prompts(study: Study, test: Test, n: int, turn: int) -> tuple[Rides, dict[str, Any]]:
+    if test == "detour":
+        pairs = study.held_out(study.protocol.sample(_SAMPLE)).cut(0)  # they are few, so each is forced anew
+        return pairs[np.arange(n) % len(pairs)], detour_options(study, pairs)
+    if test == "compression":  # one continuation a route, so that failures are independent
+        return route_pairs(study, n, f"compression rides {turn}")[0], {"policy": Truncated(study.protocol.epsilon)}
+    if study.pairs is not None:
+        return study.pairs[study.rng(f"pairs {turn}").integers(len(study.pairs), size=n)], {}
+    return study.taxi.stress_pairs(n, seed=study.seed_for(f"stress rides {turn}")), {}
+
+
+def traced(study: Study, driven: Driven, rows: Any = slice(None)) -> Traced:
+    """Of rides that were driven with `traces.readouts`."""
+    rides = driven.rides[rows]
+    return Traced(rides, traces.tabulate(study.taxi, rides, take(driven.readouts, rows)))
+
+
+def _wanted(study: Study) -> tuple[int, int]:
+    protocol = study.protocol
+    return protocol.failures or protocol.sample(PAPER_FAILURES), protocol.most_rides or protocol.sample(_MOST_RIDES)
+
+
+@once
+def collected(study: Study, test: Test) -> Collected:
+    """Past the first sample only failed rides are kept, so memory does not grow with the rides driven."""
+    require_among("the test", test, TESTS)
+    (wanted, most), readouts = _wanted(study), traces.readouts(position_code(study))
+    n = min(study.protocol.sample(_SAMPLE), most)
+    off_graph, first_move, failed = np.zeros(0, bool), 0, list[Traced]()
+    sample, found, given = None, 0, list[Any]()
+    while found < wanted and len(off_graph) < most:
+        prompts, options = _prompts(study, test, n, turn=len(given))
+        given.append(prompts.n_moves)
+        prompts = prompts.replace(index=len(off_graph) + np.arange(len(prompts), dtype=np.int32))
+        options["seed"] = study.seed_for(test)
+        with progress.doing(f"{test}: {found:,} of {wanted:,} failures in {len(off_graph):,} rides"):
+            driven = drive(study.taxi, prompts, readouts=readouts, **options)
+        sample = sample or traced(study, driven)
+        illegal, moved = np.asarray(driven.outcome) == Outcome.ILLEGAL, np.asarray(driven.rides.length) > 3
+        if len(rows := np.flatnonzero(illegal & moved)[: wanted - found]):
+            failed.append(traced(study, driven, rows))
+        off_graph, first_move = np.append(off_graph, illegal), first_move + int((illegal & ~moved).sum())
+        found += len(rows)
+        likely_enough = 1.2 * (wanted - found) * len(off_graph) / max(found, 1)
+        n = int(min(max(likely_enough, study.protocol.sample(_SAMPLE)), _LARGEST_ROUND, most - len(off_graph)))
+
+    assert sample is not None
+    failed = failed or [Traced(sample.rides[:0], sample.states[:0])]
+    states = pd.concat([each.states for each in failed], ignore_index=True)
+    everything = Traced(Rides.joined([each.rides for each in failed]), states)
+    return Collected(sample, everything, mean_interval(off_graph), first_move, np.concatenate(given), options)

@@ -1,0 +1,89 @@
+"""Traces: a tidy table with one row for each state of each ride. (Figs. 4, 23, 30)"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Bool, Float
+
+from wmjax.engine import At, Readout, readout, replay
+from wmjax.features import PositionCode
+from wmjax.model import Taxi
+from wmjax.rides import END, N_ACTIONS, Rides, follow, ideal
+from wmjax.rides.text import ACTION_WORDS
+from wmjax.world import goal_distances
+
+MODEL_COLUMNS = [f"p_{word}" for word in ACTION_WORDS]
+IDEAL_COLUMNS = [f"ideal_{word}" for word in ACTION_WORDS]
+NO_TOKEN = -1
+
+
+@readout
+def _chances(logits: Float[Array, "vocabulary"], at: At, *, legal: Bool[Array, "nodes 8"]) -> dict[str, Array]:
+    log_probs = jax.nn.log_softmax(logits)
+    allowed = jnp.zeros(len(logits), bool).at[:END].set(legal[at.state.node]).at[END].set(True)
+    top = jnp.argmax(logits)
+    return {
+        "actions": log_probs[:N_ACTIONS],
+        "p_illegal": jnp.sum(jnp.exp(log_probs), where=~allowed),  # not 1 − the rest, which would round to zero
+        "top": top,
+        "top_illegal": ~allowed[top],
+    }
+
+
+def chances(code: PositionCode) -> Readout:
+    return _chances(legal=code.legal).at_logits()
+
+
+def readouts(code: PositionCode) -> list[Readout]:
+    """What `tabulate` needs, taken while driving or replaying."""
+    return [code.vitals(), chances(code)]
+
+
+def trace(taxi: Taxi, code: PositionCode, rides: Rides) -> pd.DataFrame:
+    """The traces of given rides."""
+    return tabulate(taxi, rides, replay(taxi, rides, readouts(code)))
+
+
+def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any]) -> pd.DataFrame:
+    """Rows are in order of ride, then depth. The position code is NaN at depth 0, which is the goal token."""
+    (vitals, odds), state = readings, jax.device_get(follow(taxi.world, rides))
+    kept = state.live & (state.depth >= 0)
+    row, position = np.nonzero(kept)
+    depth, node, log_probs = position - 1, state.node[kept], odds["actions"][kept]
+    following = np.asarray(rides.resized(kept.shape[1] + 1).tokens)[row, position + 1]
+    following = np.where(position + 1 < rides.length[row], following, NO_TOKEN)
+    best = ideal.ride_log_probs(taxi.world, rides, taxi.longest_walk)[kept]
+    spent = pd.Series(-log_probs[np.arange(len(row)), following.clip(0, END)])
+    code = {name: np.where(depth > 0, values[kept][:, 0], np.nan) for name, values in vitals.items()}
+    columns = {
+        "ride": rides.index[row],
+        "depth": depth,
+        "node": node,
+        "distance": np.asarray(goal_distances(taxi.world, rides.goal)(node, state.goal[kept])),
+        "next_token": following,
+        "outcome": state.outcome[row, -1],
+        **code,
+        "slip": code["wrong_score"] > code["write"],
+        **{name: odds[name][kept] for name in ("p_illegal", "top", "top_illegal")},
+        "surprise": (spent.groupby(row).cumsum() - spent) / np.where(depth > 0, depth, np.nan),
+        "kl": np.sum(np.exp(best) * (best - log_probs), axis=1),
+        **dict(zip(MODEL_COLUMNS, np.exp(log_probs).T, strict=True)),
+        **dict(zip(IDEAL_COLUMNS, np.exp(best).T, strict=True)),
+    }
+    return pd.DataFrame(columns)
+
+
+def prefixes(rides: Rides, states: pd.DataFrame) -> Rides:
+    """Each state's ride, cut there."""
+    rows = pd.Index(np.asarray(rides.index)).get_indexer(pd.Index(states.ride))
+    return rides[rows].cut(states.depth.to_numpy()).resized(rides.tokens.shape[1] - 1)
+
+
+def depth_matched(states: pd.DataFrame, depths: pd.Series, rng: np.random.Generator) -> pd.DataFrame:
+    """For each of `depths`, another random state that deep, as far as they last."""
+    shuffled = states.sample(frac=1, random_state=rng)
+    return shuffled[shuffled.groupby("depth").cumcount() < shuffled.depth.map(depths.value_counts()).fillna(0)]

@@ -1,0 +1,124 @@
+"""The page's data, as plain lists, and writing the page."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wmjax import hosts, progress
+from wmjax.engine import replay
+from wmjax.errors import InputError, require_between
+from wmjax.files import read_text, write_text
+from wmjax.measures import Study, failure
+from wmjax.measures.failure import traces
+from wmjax.measures.failure.code import give_up_threshold, in_typical_units
+from wmjax.measures.failure.collect import Traced
+from wmjax.measures.navigation import compass_layer
+from wmjax.report.explorer import selection
+from wmjax.report.provenance import provenance
+from wmjax.report.tables import templates
+from wmjax.rides import Outcome, Rides
+from wmjax.rides.text import ACTION_WORDS
+
+MAX_RIDES = 2000
+_MOST_DRIVEN = 20_000
+_SOURCES = Path(__file__).parent.parent / "templates" / "explorer"
+_SCRIPTS = "elements.js", "ride.js", "map.js", "timeline.js", "panels.js", "app.js"
+_DIGITS = dict.fromkeys(("node", "distance", "next_token", "top", "wrong", "slip", "bearing"), 0)
+_DIGITS |= dict.fromkeys(("write", "wrong_score", "noise", "cosine", "shared_moves", "give_up", "surprise", "kl"), 3)
+
+
+def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | None = None) -> dict[str, int]:
+    """Write the page, with `rides` from the three tests and one for each of your `pairs`. Gives counts of them."""
+    path = Path(path)
+    require_between("the number of rides", rides, 0 if pairs else 1, MAX_RIDES)
+    require_between("the number of pairs", len(pairs or ()), 0, MAX_RIDES)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name the HTML file")
+    metres, protocol = study.taxi.world.metres, study.protocol
+    few = {"failures": protocol.failures or max(rides, 1), "most_rides": protocol.most_rides or _MOST_DRIVEN}
+    study = dataclasses.replace(study, protocol=dataclasses.replace(protocol, **few))
+
+    shown = [] if pairs is None else [selection.from_pairs(study, pairs)]
+    counts = {test: len(range(place, rides, len(failure.TESTS))) for place, test in enumerate(failure.TESTS)}
+    shown += [selection.from_test(study, test, n) for test, n in counts.items() if n]
+    with progress.doing("Writing the page"):
+        source, _, target = study.taxi.world.streets()
+        data: dict[str, Any] = {
+            "about": _about(study, [test for test, n in counts.items() if n]),
+            "ids": study.taxi.world.ids,
+            "metres": _listed(metres, 0),
+            "streets": np.column_stack([source, target]).tolist(),
+            "legal": np.packbits(study.taxi.world.legal, axis=1, bitorder="little")[:, 0].tolist(),
+            "rides": [ride for each in shown for ride in _rides(study, each)],
+            "provenance": provenance([study]),
+        }
+        page = render(data)
+    hosts.on_first(lambda: write_text(path, page))
+    illegal = sum(ride["outcome"] == "illegal" for ride in data["rides"])
+    return {"rides": len(data["rides"]), "illegal": illegal, "bytes": len(page.encode())}
+
+
+def render(data: dict[str, Any]) -> str:
+    def joined(*names: str) -> str:
+        return "\n".join(read_text(_SOURCES / name) for name in names)
+
+    page = templates.get_template("explorer/page.html")
+    return page.render(data=data, about=data["about"], style=joined("style.css"), script=joined(*_SCRIPTS))
+
+
+def _about(study: Study, tests: list[str]) -> dict[str, Any]:
+    taxi, threshold = study.taxi, give_up_threshold(study)
+    return {
+        "model": taxi.card.name,
+        "recipe": taxi.card.history.get("method"),
+        "shape": f"{taxi.n_layers} × {taxi.model.width}",
+        "layer": failure.position_code(study).layer,
+        "compass_layer": compass_layer(study),
+        "give_up_threshold": threshold if np.isfinite(threshold) else None,
+        "actions": ACTION_WORDS,
+        "off_graph": [{"test": test} | failure.collected(study, test).off_graph._asdict() for test in tests],
+    }
+
+
+def _listed(values: Any, digits: int) -> list[Any]:
+    """JSON has no NaN, and whole numbers are shorter without their point."""
+    rounded = np.round(np.asarray(values, float), digits)
+    whole = np.nan_to_num(rounded).astype(int).astype(object)
+    return np.where(np.isfinite(rounded), np.where(rounded == whole, whole, rounded), None).tolist()  # type: ignore[call-overload]
+
+
+def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
+    """For each ride, its outcome and a list for each quantity, by depth."""
+    compass, layer, code = study.features.compass, compass_layer(study), failure.position_code(study)
+    (bearing,) = replay(study.taxi, traced.rides, [compass.read().at(layer)])
+    (ablated,) = replay(study.taxi, traced.rides, [traces.chances(code)], edits=[compass.ablate().at(layer)])
+    steps = {}
+    for ride, states in in_typical_units(study, traced.states).groupby("ride", sort=False):
+        row, position = np.flatnonzero(traced.rides.index == ride)[0], states.depth + 1
+        columns = states.assign(bearing=np.degrees(bearing[row, position, 0]))
+        steps[int(traced.rides.index[row])] = {
+            "goal": int(traced.rides.goal[row]),
+            "outcome": Outcome(states.outcome.iloc[0]).name.lower().replace("_", " "),
+            **{name: _listed(columns[name], digits) for name, digits in _DIGITS.items()},
+            "p_illegal": [float(f"{each:.2g}") for each in states.p_illegal],
+            "model": _listed(1000 * states[traces.MODEL_COLUMNS], 0),
+            "ideal": _listed(1000 * states[traces.IDEAL_COLUMNS], 0),
+            "no_compass": _listed(1000 * np.exp(ablated["actions"][row, position]), 0),
+        }
+    return steps
+
+
+def _rides(study: Study, shown: selection.Shown) -> list[dict[str, Any]]:
+    repaired = {} if shown.repaired is None else _steps(study, shown.repaired)
+    failures: pd.DataFrame = shown.failures.set_index("ride")
+    rides = []
+    for ride, steps in _steps(study, shown.traced).items():
+        about = {"test": shown.test, "given": int(shown.given_moves[ride])}
+        rides.append(about | steps)
+        if ride in repaired:
+            rides[-1]["kind"] = failures.kind[ride]
+            rides[-1]["repaired"] = about | repaired[ride] | {"repair": failures.repair[ride]}
+    return rides
