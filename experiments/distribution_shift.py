@@ -13,13 +13,13 @@ from wmjax.cli.experiment import main
 from wmjax.intervals import bootstrap, quartiles
 from wmjax.measures import failure
 from wmjax.measures.failure import shift
-from wmjax.measures.failure.drivers import TRAINING, states_by_source
+from wmjax.measures.failure.drivers import reference_name, states_by_source
 from wmjax.report import Finding, figures
 
 
 def run(study: wm.Study) -> Finding:
-    taxi, states = study.taxi, states_by_source(study)
-    rides = {TRAINING: study.report_rides} | {
+    taxi, states, reference = study.taxi, states_by_source(study), reference_name(study)
+    rides = {reference: study.report_rides} | {
         test: failure.collected(study, test).sample.rides for test in failure.TESTS
     }
     table = pd.concat(
@@ -30,7 +30,7 @@ def run(study: wm.Study) -> Finding:
     for name, each in states.items():
         surprise = each.drop_duplicates("ride", keep="last").surprise.dropna().to_numpy()
         summary.append(
-            {"source": name, "measure": "states beyond training"} | shift.beyond_training(each, states[TRAINING])
+            {"source": name, "measure": f"states beyond {reference}"} | shift.beyond_training(each, states[reference])
         )
         summary.append({"source": name, "measure": "median route surprise"} | bootstrap(np.median, surprise)._asdict())
     detour = states["detour"]

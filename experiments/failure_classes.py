@@ -32,7 +32,7 @@ def run(study: wm.Study) -> Finding:
                 courses.append(quartiles(near[name], near.kind, near.offset).assign(test=test, measure=name))
             medians += [
                 {"test": test, "kind": kind, "measure": name}
-                | bootstrap(np.mean if name == "shared_moves" else np.median, at[name].to_numpy())._asdict()
+                | bootstrap(np.mean if name == "shared_moves" else np.median, at[name].dropna().to_numpy())._asdict()
                 for kind, at in near[near.offset == 0].groupby("kind")
                 for name in (*MEASURES, "norm", "kl")
             ]

@@ -10,7 +10,9 @@ from wmjax.cli import main
 
 from .builders import random_taxi
 
-os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="wmjax-tests-")  # leave the user's cache alone
+# One new cache for a run's workers and their subprocesses, so that each program compiles once.
+os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("WMJAX_TEST_CACHE", tempfile.mkdtemp(prefix="wmjax-tests-"))
+wm.runtime.cache_compilations()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -63,11 +63,20 @@ def sorted_file(town, tmp_path, monkeypatch):
 def test_a_pass_over_a_file_has_each_training_ride_once_and_mixes_them(town, sorted_file):
     path, lines = sorted_file
     file = corpus.Corpus.open(path, town)
-    n_blocks = len(list(file.scan()))
+    n_blocks = file.n_blocks
     passes = [[file.block(0, epoch * n_blocks + index) for index in range(n_blocks)] for epoch in range(2)]
     first, second = (wm.format_rides(wm.Rides.joined(blocks), town) for blocks in passes)
     assert n_blocks > 4 and sorted(first) == sorted(second) == lines[:600] and first != second
     assert np.ptp(passes[0][0].origin) > town.n_nodes / 2
+
+
+@pytest.mark.parametrize(
+    ("tail", "message"), [("", "has a move"), (" N S", "ends in 'end'"), (" <other> end", "has a move")]
+)
+def test_a_file_with_nothing_to_learn_is_refused(town, tmp_path, tail, message):
+    (tmp_path / "rides.txt").write_text(f"{town.ids[0]} {town.ids[1]}{tail}")
+    with pytest.raises(wm.InputError, match=message):
+        wm.train(town, tmp_path / "model", rides=tmp_path / "rides.txt", steps=1)
 
 
 def test_a_bad_row_deep_in_a_file_is_named_before_anything_is_written(town, sorted_file, tmp_path):

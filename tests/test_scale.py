@@ -69,7 +69,7 @@ def test_devices_and_processes_give_one_devices_results(folder, processes, devic
     out = folder / f"{processes}x{devices}"
     script = f"""
 import jax, wmjax
-wmjax.hosts.join()
+wmjax.runtime.set_up()
 assert (jax.process_count(), jax.local_device_count()) == ({processes}, {devices})
 from tests.test_scale import job
 job({str(folder)!r}, {str(out)!r})

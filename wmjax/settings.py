@@ -129,8 +129,8 @@ class Protocol:
     """The cap on rides driven to collect them. By default 200,000, times the budget."""
     failure_layer: int | None = None
     """Where failures are read and repaired. By default the best layer for decoding, but not the last."""
-    deep_moves: int = 60
-    """A state counts as late in its ride from this depth."""
+    deep_share: float = 0.7
+    """A state is deep from this share of the median stress ride's length: the paper's 60 moves of 85."""
     low_mass: float = 0.001
     """A failure with less illegal probability than this is an unlucky draw."""
     near_cosine: float | None = None
@@ -144,11 +144,11 @@ class Protocol:
         require_between("budget", self.budget, 0.001, 100)
         require_between("seed", self.seed, 0, MAX_SEED)
         _require_listed_choices(self)
-        for name in ("decode_accuracy", "detour_probability", "epsilon", "low_mass", "crowding_cosine"):
+        for name in ("decode_accuracy", "detour_probability", "epsilon", "deep_share", "low_mass", "crowding_cosine"):
             require_between(name, getattr(self, name), 0, 1)
         for name in ("teleport_alpha", "teleport_beta", "compass_alpha", "compass_beta"):
             require_between(name, getattr(self, name), -100, 100)
-        for name in ("compass_moves", "detour_deadline", "detour_moves", "compression_moves", "deep_moves"):
+        for name in ("compass_moves", "detour_deadline", "detour_moves", "compression_moves"):
             require_between(name, getattr(self, name), 1, 99)
         limits = {"failures": (1, 10**5), "most_rides": (1, 10**8), "failure_layer": (1, 256)}
         _require_within(self, limits | {"near_cosine": (-1, 1), "suppliers": (1, 1000)})

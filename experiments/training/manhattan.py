@@ -20,7 +20,7 @@ def manhattan(
     *,
     world: Path,
     out: Path,
-    minutes: float = 24.0,
+    minutes: float,
     pairs: Path | None = None,
     recipe: Annotated[wm.Recipe, Flat] = wm.Recipe(),
     protocol: wm.Protocol = wm.Protocol(),

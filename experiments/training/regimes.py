@@ -20,7 +20,7 @@ def regimes(
     *,
     world: Path,
     out: Path,
-    steps: int = 10_000,
+    steps: int,
     recipe: Annotated[wm.Recipe, Flat] = wm.Recipe(),
     protocol: wm.Protocol = wm.Protocol(),
     overwrite: bool = False,

@@ -298,5 +298,5 @@ def _print(facts: Mapping[str, Any], json: bool) -> None:
             return value or "not measured"
         return f"{value:,.4g}" if isinstance(value, float) and value < 100 else f"{value:,.0f}"
 
-    lines = [f"{name.replace('_', ' '):<{max(map(len, facts))}}  {shown(value)}" for name, value in facts.items()]
+    lines = (f"{name.replace('_', ' '):<{max(map(len, facts))}}  {shown(value)}" for name, value in facts.items())
     print(json_module.dumps(facts) if json else "\n".join(lines))

@@ -12,6 +12,7 @@ from wmjax.cli import run_guarded
 from wmjax.measures import Study
 from wmjax.model import load
 from wmjax.report.findings import Experiment, description_of, name_of, run_all, run_experiment
+from wmjax.rides import read_pairs
 from wmjax.settings import Protocol
 
 
@@ -23,6 +24,8 @@ class _Arguments:
     """Folder for the tables and figures."""
     world: Path | None = None
     """The model's map, in place of its own copy."""
+    pairs: Path | None = None
+    """Origins and goals for stress rides, in place of sampled ones."""
     overwrite: bool = False
     """Run again, and replace results that were made with other models or settings."""
     protocol: Annotated[Protocol, tyro.conf.arg(name="")] = dataclasses.field(default_factory=Protocol)
@@ -35,7 +38,8 @@ def main(what: Experiment | Sequence[Experiment], arguments: Sequence[str] | Non
         about = description_of(what) if callable(what) else "Run every experiment into one folder, with an index."
         asked = tyro.cli(_Arguments, args=arguments, description=about, config=(tyro.conf.FlagCreatePairsOff,))
         runtime.set_up()
-        study = Study(load(asked.model, world=asked.world), asked.protocol)
+        taxi = load(asked.model, world=asked.world)
+        study = Study(taxi, asked.protocol, asked.pairs and read_pairs(asked.pairs, taxi.world, taxi.has_word))
         if callable(what):
             run_experiment(what, study, asked.out, asked.overwrite)
             print(*sorted(asked.out.glob(f"{name_of(what)}.*")), sep="\n")

@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 _MEMORY_SHARE = 0.5
 _MOST_CPU_LANES = 4
+_SMALL_MODEL_BYTES = 2**25
 
 
 def lanes() -> list[Any]:
@@ -39,9 +40,10 @@ def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int) -> 
     return hosts.agreed(int(np.clip(_MEMORY_SHARE * free // max(bytes_per_row, 1), 1, most)))
 
 
-def batch_size_for(n: int, most: int) -> int:
+def batch_size_for(n: int, most: int, model_bytes: int) -> int:
     """Powers of two, so that similar jobs share a compilation, and small enough to give each lane a batch."""
-    per_lane = max(8, -(-n // (hosts.agreed(len(lanes())) * jax.process_count())))
+    fewest = 32 if model_bytes < _SMALL_MODEL_BYTES else 8  # there, filler costs less than another compilation
+    per_lane = max(fewest, -(-n // (hosts.agreed(len(lanes())) * jax.process_count())))
     return min(1 << (per_lane - 1).bit_length(), 1 << (most.bit_length() - 1))
 
 

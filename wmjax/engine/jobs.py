@@ -108,7 +108,7 @@ def _in_batches(
     rides = jax.device_get(rides)
     if batch_size is None:
         most = batching.rows_that_fit(_bytes_per_ride(taxi, rides), batching.n_bytes(taxi), enough_on_cpu)
-        batch_size = batching.batch_size_for(len(rides), most)
+        batch_size = batching.batch_size_for(len(rides), most, batching.n_bytes(taxi))
 
     def work(shared: tuple[Taxi, Any], chunk: tuple[np.ndarray, int]) -> Any:
         (taxi, hooks), (rows, n_real) = shared, chunk

@@ -91,7 +91,9 @@ def sweep(
         raise InputError(f"the sweep's results would take {size / 1024**3:,.0f} GiB; the limit is 8 GiB")
     rows = rows or batching.rows_that_fit(bytes_per_row, batching.n_bytes((taxi, shared)), _CPU_ROWS)
     together = math.prod(shape[1:]) if order[0] == "layer" else n_cells
-    items_at_once = batching.batch_size_for(n_items, min(rows, max(rows // together, rows // 8, 1)))
+    items_at_once = batching.batch_size_for(
+        n_items, min(rows, max(rows // together, rows // 8, 1)), batching.n_bytes(taxi)
+    )
     cells_at_once = _even_part(together, max(1, rows // items_at_once))
     columns = np.unravel_index(np.arange(n_cells), shape)
     cells = {name: grid_axes[name][column] for name, column in zip(order, columns, strict=True)}

@@ -35,6 +35,14 @@ def stress_pairs(study: Study) -> Rides:
     return study.taxi.stress_pairs(study.protocol.sample(1600), seed=study.protocol.seed) if given is None else given
 
 
+def more_stress_pairs(study: Study, n: int, purpose: str) -> Rides:
+    """Any number of them. Given pairs come up again, each time with new draws."""
+    if study.pairs is None:
+        return study.taxi.stress_pairs(n, seed=study.seed_for(purpose))
+    chosen = study.pairs[study.rng(purpose).integers(len(study.pairs), size=n)]
+    return Rides.of(chosen.tokens, chosen.length)
+
+
 def _shares(driven: Driven) -> dict[str, float]:
     counts = count_outcomes(driven.outcome)
     return {name: count / counts["rides"] for name, count in counts.items() if name != "rides"}

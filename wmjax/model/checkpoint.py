@@ -112,11 +112,13 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
     )
 
 
-def load_optimizer(folder: Path, like: Any) -> Any:
-    parts = _read_manifest(folder)["parts"]
-    if "optimizer" not in parts:
+def require_resumable(folder: Path) -> None:
+    if "optimizer" not in _read_manifest(folder)["parts"]:
         raise InputError(f"{folder}: has no optimiser state, so it cannot be resumed; choose another folder")
-    return _read_arrays(folder, parts["optimizer"], like)
+
+
+def load_optimizer(folder: Path, like: Any) -> Any:
+    return _read_arrays(folder, _read_manifest(folder)["parts"]["optimizer"], like)
 
 
 def snapshot_folder(folder: Path, step: int) -> Path:

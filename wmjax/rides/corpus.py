@@ -11,7 +11,7 @@ from wmjax import progress
 from wmjax.draws import generator_for
 from wmjax.errors import InputError
 from wmjax.files import decode_text, require_file
-from wmjax.rides.batch import Rides
+from wmjax.rides.batch import END, Rides, vocabulary_size
 from wmjax.rides.text import parse_rides
 from wmjax.rides.walks import is_held_out
 from wmjax.world import World
@@ -53,19 +53,28 @@ class Corpus:
 
         if self.path.stat().st_size != self.starts[-1]:
             raise InputError(f"{self.path}: changed while it was being read")
-        return parse_rides(self.path, texts(), self.world)
+        rides = parse_rides(self.path, texts(), self.world)
+        known = np.logical_and.accumulate(rides.tokens < vocabulary_size(self.world), axis=1).sum(axis=1)
+        return Rides.of(rides.tokens, np.minimum(rides.length, known))  # a model trained here has no `<other>`
 
-    def _in_blocks(self, pieces: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(pieces, max(1, len(pieces) // _PIECES_IN_BLOCK))
+    @property
+    def n_blocks(self) -> int:
+        return max(1, len(self.first_rows) // _PIECES_IN_BLOCK)
 
-    def scan(self) -> Iterator[Rides]:
-        """All its rides, in order. This is what finds a bad row."""
-        blocks = self._in_blocks(np.arange(len(self.first_rows)))
-        return map(self._read, progress.track(blocks, f"Reading {self.path.name}", len(blocks)))
+    def longest_ride(self) -> int:
+        """In moves. It reads the whole file, and so is what finds a bad row."""
+        blocks, longest, ends = np.array_split(np.arange(len(self.first_rows)), self.n_blocks), 0, False
+        for rides in map(self._read, progress.track(blocks, f"Reading {self.path.name}", len(blocks))):
+            stops = rides.tokens[np.arange(len(rides)), rides.length - 1] == END
+            longest, ends = max(longest, int((rides.length - 2 - stops).max())), ends or stops.any()
+        if not longest or not ends:
+            lacking = "ends in 'end', so a model would never learn to stop" if longest else "has a move to learn from"
+            raise InputError(f"{self.path}: no ride {lacking}")
+        return longest
 
     def block(self, seed: int, block: int, *, held_out: bool = False) -> Rides:
         """Blocks go on without end: each pass over the file has each ride of the split once, in a new order."""
-        n_pieces = len(self.first_rows)
-        epoch, place = divmod(block, len(self._in_blocks(np.arange(n_pieces))))
-        rides = self._read(self._in_blocks(generator_for(seed, f"epoch {epoch}").permutation(n_pieces))[place])
+        epoch, place = divmod(block, self.n_blocks)
+        pieces = generator_for(seed, f"epoch {epoch}").permutation(len(self.first_rows))
+        rides = self._read(np.array_split(pieces, self.n_blocks)[place])
         return rides[np.asarray(is_held_out(rides.origin, rides.goal)) == held_out]

@@ -6,6 +6,7 @@ Each term, divided by W, is the probability of one action. Far goals underflow f
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from wmjax.pytree import take
-from wmjax.rides.batch import END, IMPOSSIBLE, N_ACTIONS, Rides
+from wmjax.rides.batch import END, IMPOSSIBLE, N_ACTIONS, Rides, padded_rows
 from wmjax.rides.state import State, follow
 from wmjax.rides.walks import SHORTEST_WALK
 from wmjax.world import World
 
 _PLAN_BYTES = 2**28
+_MOST_PLANS = 256
 
 
 def _log_exit_chance(world: World) -> Float[Array, "nodes 8"]:
@@ -60,10 +62,14 @@ def action_log_probs(
     return jnp.where(hopeless, give_up, jnp.maximum(jax.nn.log_softmax(terms), IMPOSSIBLE))
 
 
+def divergence(true: Float[Array | np.ndarray, "*shape n"], other: Float[Array | np.ndarray, "*shape n"]) -> Any:
+    """KL(true ‖ other), from log-probabilities."""
+    return (true.__array_namespace__().exp(true) * (true - other)).sum(axis=-1)
+
+
 def kl_divergence(ideal: Float[Array, "*shape 9"], logits: Float[Array, "*shape vocab"]) -> Float[Array, "*shape"]:
     """KL(ideal ‖ model) in nats, with the model normalised over its whole vocabulary."""
-    model = logits[..., :N_ACTIONS] - jax.nn.logsumexp(logits, axis=-1, keepdims=True)
-    return jnp.sum(jnp.exp(ideal) * (ideal - model), axis=-1)
+    return divergence(ideal, logits[..., :N_ACTIONS] - jax.nn.logsumexp(logits, axis=-1, keepdims=True))
 
 
 def ride_log_probs(world: World, rides: Rides, longest: int) -> Float[np.ndarray, "rides tokens 9"]:
@@ -71,12 +77,12 @@ def ride_log_probs(world: World, rides: Rides, longest: int) -> Float[np.ndarray
     rides = jax.device_get(rides)
     state = jax.device_get(follow(world, rides))
     goals, column = np.unique(rides.goal, return_inverse=True)
-    at_once = int(np.clip(_PLAN_BYTES // (4 * (longest + 1) * world.n_nodes), 1, len(goals)))
+    at_once = int(np.clip(_PLAN_BYTES // (4 * (longest + 1) * world.n_nodes), 1, _MOST_PLANS))
     result = np.empty((*rides.tokens.shape, N_ACTIONS), np.float32)
     for first in range(0, len(goals), at_once):
         plans = plan(world, np.resize(goals[first : first + at_once], at_once), longest)
         mine = np.flatnonzero(column // at_once == first // at_once)
-        padded = np.resize(mine, 1 << (len(mine) - 1).bit_length())  # few shapes, so few compilations
+        padded = mine[padded_rows(len(mine))]
         answers = action_log_probs(world, plans, column[padded, None] - first, take(state, padded))
         result[mine] = np.asarray(answers)[: len(mine)]
     return result

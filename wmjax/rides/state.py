@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from wmjax.pytree import Pytree
-from wmjax.rides.batch import END, Rides
+from wmjax.rides.batch import END, Rides, padded_rows
 from wmjax.world import NO_STREET, World
 
 
@@ -66,10 +66,17 @@ def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[
     )
 
 
-@jax.jit
 def follow(world: World, rides: Rides) -> State:
-    """The state at every token, shaped (rides, tokens)."""
+    """The state at every token, shaped (rides, tokens). Rides on the host are padded to few shapes, and stay there."""
+    if not all(isinstance(leaf, np.ndarray) for leaf in (*jax.tree.leaves(rides), world.next_node)) or not len(rides):
+        return _follow(world, rides)
+    n_rides, n_tokens = rides.tokens.shape
+    padded = rides[padded_rows(n_rides)].resized(n_tokens + -n_tokens % 64)
+    return jax.tree.map(lambda field: np.asarray(field)[:n_rides, :n_tokens], _follow(world, padded))
 
+
+@jax.jit
+def _follow(world: World, rides: Rides) -> State:
     def advance(state: State, token: Int[Array, "rides"]) -> tuple[State, State]:
         return step(world, state, token, state.position + 1 < rides.length), state
 
@@ -79,7 +86,7 @@ def follow(world: World, rides: Rides) -> State:
 
 @jax.jit
 def outcomes(world: World, rides: Rides) -> Int[Array, "rides"]:
-    return follow(world, rides).outcome[:, -1]
+    return _follow(world, rides).outcome[:, -1]
 
 
 def count_outcomes(outcome: Int[Array | np.ndarray, "rides"]) -> dict[str, int]:

@@ -86,27 +86,31 @@ def _resume(taxi: Taxi, folder: Path, recipe: Settled, corpus: Corpus | None, ch
     trainer = Trainer(recipe, taxi.world, run.load_learning(taxi, folder, recipe), feed and feed.blank())
     validate = Validation(taxi, held_out) if len(held_out) else None
 
+    if validate and recipe.snapshots:
+        validate(taxi)  # compiled now, or the first snapshots would all fall due meanwhile
+
+    def clock() -> float:
+        return hosts.agreed(time.monotonic() - began)
+
     with progress.share_done("Training") as show:
         began, saved_at, most = time.monotonic() - seconds, seconds, 1
         while budget.spent(step, seconds) < 1:
-            shares, before = budget.next_shares(step, seconds, most), (step, seconds)
+            shares, due = budget.next_shares(step, seconds, most), budget.snapshots_due(step, seconds)
             rates = [recipe.rate_multiplier(step + ahead, share) for ahead, share in enumerate(shares)]
             made = trainer.advance(step, rates, feed and feed.take(len(rates)))
             _require_finite(made.loss, folder, step)
-            step, seconds = step + len(rates), hosts.agreed(time.monotonic() - began)
-            targets += int(made.targets)
-            most = int(np.clip(_CALL_SECONDS * len(rates) / max(seconds - before[1], 1e-9), 1, STEPS_PER_CALL))
+            call_began, seconds = max(seconds, saved_at), clock()
+            step, targets = step + len(rates), targets + int(made.targets)
+            most = int(np.clip(_CALL_SECONDS * len(rates) / max(seconds - call_began, 1e-9), 1, STEPS_PER_CALL))
             show(budget.spent(step, seconds), f"step {step:,}, loss {made.next_token_loss:.4f}")
 
-            snapshot = budget.snapshots_due(step, seconds) > budget.snapshots_due(*before)
+            snapshot = budget.snapshots_due(step, seconds) > due
             if snapshot or seconds - saved_at >= checkpoint_seconds or budget.spent(step, seconds) >= 1:
-                taxi = _with_history(
-                    taxi,
-                    place=feed.place if feed else [0, 0],
-                    snapshots=taxi.card.history["snapshots"] + [step] * snapshot,
-                )
+                snapshots = taxi.card.history["snapshots"] + [step] * snapshot
+                taxi = _with_history(taxi, place=feed.place if feed else [0, 0], snapshots=snapshots)
                 point = {"steps": step, "seconds": seconds, "targets": targets, "loss": float(made.next_token_loss)}
-                taxi, saved_at = _checkpoint(taxi, trainer.learning, folder, validate, point), seconds
+                taxi = _checkpoint(taxi, trainer.learning, folder, validate, point)
+                saved_at = clock()  # from the end of the save, or a slow disk would leave no time to train
     return taxi
 
 

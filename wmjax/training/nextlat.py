@@ -13,6 +13,7 @@ from wmjax.draws import key_for
 from wmjax.model import Transformer
 from wmjax.model.interface import Residual
 from wmjax.model.transformer import Params
+from wmjax.rides.ideal import divergence
 from wmjax.training.packing import Batch
 
 HORIZON = 8
@@ -64,8 +65,7 @@ def loss(
         predicted = Dynamics(model.precision).apply({"params": dynamics}, predicted, embedding)
         true = jax.lax.stop_gradient(at(h, ahead))
         latent = optax.huber_loss(predicted, true).mean(axis=-1)
-        student, teacher = (jax.nn.log_softmax(each @ head.T) for each in (predicted, true))
-        kl = jnp.sum(jnp.exp(teacher) * (teacher - student), axis=-1)
+        kl = divergence(*(jax.nn.log_softmax(each @ head.T) for each in (true, predicted)))
         in_ride = at(batch.counts, ahead) & (at(batch.position, ahead) >= ahead)
         return predicted, mean(LATENT_WEIGHT * latent + KL_WEIGHT * kl, in_ride)
 

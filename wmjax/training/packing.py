@@ -81,6 +81,14 @@ def pack(rides: Rides, width: int, rng: np.random.Generator) -> Batch:
     return Batch(spread(tokens[ride, position], END), positions, spread(tokens[ride, position + 1], END), positions > 0)
 
 
+def next_block(block: Callable[[int], Rides], first: int) -> tuple[int, Rides]:
+    """The first from here on that is not empty, and its number."""
+    for index in range(first, first + _MOST_EMPTY_BLOCKS):
+        if len(rides := block(index)):
+            return index, rides
+    raise InputError("there are no rides to train on, once the held-out pairs are set aside")
+
+
 class Feed:
     """The packed rows of an endless series of blocks. `place` is all that it takes to go on from here."""
 
@@ -92,10 +100,8 @@ class Feed:
         self._packed = self._advance()
 
     def _pack(self, first: int) -> tuple[int, Batch]:
-        for index in range(first, first + _MOST_EMPTY_BLOCKS):
-            if len(rides := self._block(index)):
-                return index, pack(_enough(rides), self.width, generator_for(self._seed, f"packing {index}"))
-        raise InputError("there are no rides to train on, once the held-out pairs are set aside")
+        index, rides = next_block(self._block, first)
+        return index, pack(_enough(rides), self.width, generator_for(self._seed, f"packing {index}"))
 
     def _advance(self) -> Batch:
         index, packed = self._coming.result()

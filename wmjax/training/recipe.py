@@ -18,8 +18,8 @@ CONTEXT = 256
 PRESETS: dict[str, dict[str, Any]] = {
     "12x768": {"form": "gpt2", "layers": 12, "width": 768, "heads": 12, "batch": 48},
     "48x1600": {"form": "gpt2", "layers": 48, "width": 1600, "heads": 25, "batch": 48},
-    "48x384": {"form": "rotary", "layers": 48, "width": 384, "heads": 8, "mlp_width": 1024, "batch": 960},
-    "manhattan": {"layers": 14, "width": 256, "batch": 1024, "learning_rate": 0.01},
+    "48x384": {"form": "rotary", "layers": 48, "width": 384, "heads": 8, "mlp_width": 1024, "batch": 1280},
+    "manhattan": {"layers": 14, "width": 256, "batch": 1024},
 }
 _PLAIN = {"optimizer": "adamw", "targets": "sampled", "schedule": "constant", "latent_stride": 1}
 _OPTIMIZERS = {
@@ -103,7 +103,7 @@ def given(recipe: Recipe) -> dict[str, Any]:
 def settle(recipe: Recipe, world: World, longest_in_file: int | None = None) -> Settled:
     """What is given comes first, then the plain recipe if asked for, the preset, and the defaults for this world."""
     chosen = PRESETS.get(recipe.preset or "", {}) | {"plain": recipe.plain}
-    chosen |= (_PLAIN | _OPTIMIZERS["adamw"] if recipe.plain else {}) | given(recipe)
+    chosen |= (_PLAIN if recipe.plain else {}) | given(recipe)
     if longest_in_file is not None:
         if recipe.data is not None:
             raise InputError(f"give a rides file or the dataset {recipe.data}, not both")

@@ -14,11 +14,12 @@ from wmjax.model import Card, Taxi, Transformer, checkpoint
 from wmjax.rides import Rides
 from wmjax.rides.corpus import Corpus
 from wmjax.rides.datasets import draw_block
+from wmjax.rides.walks import SHORTEST_WALK
 from wmjax.settings import Recipe
 from wmjax.training.budget import Budget
 from wmjax.training.nextlat import initial_dynamics
 from wmjax.training.objective import Student
-from wmjax.training.packing import Feed, row_shape
+from wmjax.training.packing import Feed, next_block, row_shape
 from wmjax.training.recipe import Settled, given, settle
 from wmjax.training.step import Learning, weights_of
 from wmjax.world import World
@@ -29,7 +30,7 @@ _HELD_OUT_RIDES = 512
 def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Corpus | None) -> None:
     """Everything that can be refused is refused before the folder is written."""
     require_vacant(folder)
-    longest = None if corpus is None else max(2, *(int(rides.length.max()) - 3 for rides in corpus.scan()))
+    longest = None if corpus is None else max(SHORTEST_WALK, corpus.longest_ride())
     recipe = settle(asked, world, longest)
     history: dict[str, Any] = {"recipe": dataclasses.asdict(recipe), "method": recipe.method}
     history |= {"budget": budget.as_dict(), "steps": 0, "seconds": 0.0, "targets": 0, "place": [0, 0]}
@@ -47,6 +48,7 @@ def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None
     history = taxi.card.history
     if "recipe" not in history:
         raise InputError(f"{folder}: holds a model that wmjax did not train; choose another folder")
+    checkpoint.require_resumable(folder)
     for name, value in given(asked).items():
         if value != (stored := history["recipe"][name]):
             raise InputError(f"{folder}: was started with {name}={stored}, not {value}; choose another folder")
@@ -72,9 +74,8 @@ def feed(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Feed | None:
         block = functools.partial(draw_block, taxi.world, recipe.data, recipe.longest_walk, "train", recipe.seed)
     else:
         return None
-    if not len(sample := block(0)):
-        raise InputError("there are no rides to train on, once the held-out pairs are set aside")
-    return Feed(block, row_shape(sample, recipe.longest_walk, recipe.batch), recipe.seed, taxi.card.history["place"])
+    shape = row_shape(next_block(block, 0)[1], recipe.longest_walk, recipe.batch)
+    return Feed(block, shape, recipe.seed, taxi.card.history["place"])
 
 
 def _fresh(recipe: Settled, model: Transformer) -> Learning:

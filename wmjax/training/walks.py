@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from wmjax import runtime
+from wmjax import hosts, runtime
 from wmjax.rides import Rides, follow, ideal
 from wmjax.rides.walks import SHORTEST_WALK, draw_walks, is_held_out
 from wmjax.training.packing import Batch
@@ -19,7 +19,7 @@ _TRIES = 4
 def plans_for_every_goal(world: World, longest: int) -> Plans:
     """Worked out once where the table fits; otherwise None, and each batch plans for its own goals."""
     fits = 4 * (longest + 1) * world.n_nodes**2 <= _ALL_PLANS_SHARE * runtime.device_bytes()
-    return ideal.plan(world, jnp.arange(world.n_nodes), longest) if fits else None
+    return ideal.plan(world, jnp.arange(world.n_nodes), longest) if hosts.agreed(fits) else None
 
 
 def _row(world: World, key: PRNGKeyArray, longest: int) -> tuple[Rides, Array]:

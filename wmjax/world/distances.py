@@ -1,5 +1,6 @@
 """Directed shortest paths, counted in moves."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
@@ -32,8 +33,9 @@ class GoalDistances(Pytree):
     table: Int[np.ndarray, "goals+1 nodes"]
     row_of_goal: Int[np.ndarray, "nodes"]
 
-    def __call__(self, node: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Int[Array, "*n"]:
-        return jnp.asarray(self.table)[jnp.asarray(self.row_of_goal)[goal], node].astype(jnp.int32)
+    def __call__(self, node: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Int[Array | np.ndarray, "*n"]:
+        xp = jnp if any(isinstance(each, jax.Array) for each in (self.table, node, goal)) else np  # no compilation
+        return xp.asarray(self.table)[xp.asarray(self.row_of_goal)[goal], node].astype(np.int32)
 
 
 def goal_distances(world: World, goals: Int[ArrayLike, "n"]) -> GoalDistances:

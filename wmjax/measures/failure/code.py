@@ -12,6 +12,7 @@ from wmjax.features.means import unit
 from wmjax.features.position import Typical
 from wmjax.intervals import Estimate, mean_interval
 from wmjax.measures import stopping
+from wmjax.measures.behaviour import more_stress_pairs
 from wmjax.measures.decode import decode_scores
 from wmjax.measures.failure import traces
 from wmjax.measures.study import Study, once, require_some
@@ -48,7 +49,8 @@ def _plain_code(study: Study) -> PositionCode:
 
 
 def deep(study: Study, states: pd.DataFrame) -> pd.DataFrame:
-    return states[states.depth >= max(1, study.taxi.scaled(study.protocol.deep_moves))]
+    """The states that are late against the median length of these rides."""
+    return states[states.depth >= max(1, study.protocol.deep_share * states.groupby("ride").depth.max().median())]
 
 
 @once
@@ -58,7 +60,7 @@ def give_up(study: Study) -> GiveUp | None:
     Half of the rides fit the direction, a quarter set the threshold and a quarter test it. None if it hardly gives up.
     """
     taxi, code, seed = study.taxi, _plain_code(study), study.seed_for("give-up")
-    pairs = taxi.stress_pairs(study.protocol.sample(8192), seed=seed)
+    pairs = more_stress_pairs(study, study.protocol.sample(8192), "give-up pairs")
     driven = drive(taxi, pairs, readouts=traces.readouts(code), seed=seed)
     late = deep(study, traces.tabulate(taxi, driven.rides, driven.readouts))
     late = late[late.distance >= max(2, taxi.scaled(_FAR_MOVES))]

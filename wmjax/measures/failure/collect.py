@@ -1,6 +1,7 @@
 """Driving a test until enough of its rides have failed."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 from jaxtyping import Int
 
 from wmjax import progress
-from wmjax.engine import Driven, Truncated, drive
+from wmjax.engine import Driven, Edit, Truncated, drive
+from wmjax.engine.rollout import default_max_moves
 from wmjax.errors import require_among
 from wmjax.intervals import Estimate, mean_interval
-from wmjax.measures.behaviour import detour_options
+from wmjax.measures.behaviour import detour_options, more_stress_pairs
 from wmjax.measures.equivalence import route_pairs
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import position_code
@@ -32,6 +34,7 @@ _MOST_RIDES = 200_000
 class Traced:
     rides: Rides
     states: pd.DataFrame
+    edits: Sequence[Edit] = ()  # that they were driven under
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,15 +53,14 @@ def _prompts(study: Study, test: Test, n: int, turn: int) -> tuple[Rides, dict[s
         return pairs[np.arange(n) % len(pairs)], detour_options(study, pairs)
     if test == "compression":  # one continuation a route, so that failures are independent
         return route_pairs(study, n, f"compression rides {turn}")[0], {"policy": Truncated(study.protocol.epsilon)}
-    if study.pairs is not None:
-        return study.pairs[study.rng(f"pairs {turn}").integers(len(study.pairs), size=n)], {}
-    return study.taxi.stress_pairs(n, seed=study.seed_for(f"stress rides {turn}")), {}
+    return more_stress_pairs(study, n, f"stress rides {turn}"), {}
 
 
 def traced(study: Study, driven: Driven, rows: Any = slice(None)) -> Traced:
     """Of rides that were driven with `traces.readouts`."""
     rides = driven.rides[rows]
-    return Traced(rides, traces.tabulate(study.taxi, rides, take(driven.readouts, rows)))
+    states = traces.tabulate(study.taxi, rides, take(driven.readouts, rows))
+    return Traced(rides.resized(default_max_moves(study.taxi) + 3), states)  # all tests share their compilations
 
 
 def _wanted(study: Study) -> tuple[int, int]:

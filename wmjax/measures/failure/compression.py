@@ -14,6 +14,7 @@ from wmjax.world import goal_distances
 _PAPER_BAND_ENDS = 20, 40, 60
 _PAPER_FIXED_ROUTE = 12
 _CANDIDATE_GOALS = 256
+_LEAST_OFFERED = 0.5
 
 
 def trials(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
@@ -58,7 +59,8 @@ def fixed_routes(study: Study) -> pd.DataFrame:
     distance = np.asarray(goal_distances(taxi.world, goals)(meeting[:, None], goals))
     band = bands(distance.ravel(), taxi.longest_walk, _PAPER_BAND_ENDS).codes.reshape(distance.shape)
     in_reach = (distance > 0) & (distance + n_moves <= taxi.scaled(study.protocol.compression_moves))
-    offers = np.array([in_reach & (band == each) for each in np.unique(band[in_reach])])
+    offers = np.array([in_reach & (band == each) for each in range(band.max() + 1)])
+    offers = offers[offers.any(axis=2).mean(axis=1) >= _LEAST_OFFERED]  # a rare band would rule out most routes
 
     pairs, lengths = Rides.between(meeting, meeting), np.full(len(meeting), n_moves)
     one, other, sound = equivalence.two_routes_into(study, pairs, lengths, rng)

@@ -11,12 +11,18 @@ from wmjax.world.distances import UNREACHABLE
 
 FACTORS = ["distance", "depth", "crowding", "surprise"]
 MEASURES = ["write", "noise"]
-TRAINING = "training"
+
+
+def reference_name(study: Study) -> str:
+    """Of the held-out rides, which are not always of the kind that the model was trained on."""
+    return "training" if study.data == study.taxi.data else study.data.replace("-", " ")
 
 
 def states_by_source(study: Study) -> dict[str, pd.DataFrame]:
     """Every state of the held-out rides and of each test's sample."""
-    return {TRAINING: held_out_states(study)} | {test: collected(study, test).sample.states for test in TESTS}
+    return {reference_name(study): held_out_states(study)} | {
+        test: collected(study, test).sample.states for test in TESTS
+    }
 
 
 @once

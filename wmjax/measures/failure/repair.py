@@ -1,5 +1,8 @@
 """Repairs at the failing step, each beside a random edit of its size. (Figs. 5c, 26c, 29, 33)"""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
@@ -25,8 +28,10 @@ def _trial(taxi: Taxi, prefix: Prefix, code: PositionCode, seed: int, which: Arr
 def illegal_mass_after(study: Study, rides: Rides) -> Float[np.ndarray, "repairs 2 rides"]:
     """At each ride's last state, after each repair and after its control."""
     shared = {"code": position_code(study), "seed": study.protocol.seed}
-    axes = {"which": range(len(REPAIRS)), "random": [False, True]}
-    return sweep(_trial, study.taxi, rides, prepare=fork, shared=shared, rows=None, **axes)["p_illegal"]
+    grid = sweep(
+        _trial, study.taxi, rides, prepare=fork, shared=shared, which=range(len(REPAIRS)), random=[False, True]
+    )
+    return grid["p_illegal"]
 
 
 def _removed(before: np.ndarray, after: np.ndarray, axis: int) -> np.ndarray:
@@ -50,10 +55,12 @@ def repairs(study: Study, test: Test) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def driven_on(study: Study, rides: Rides, last: pd.DataFrame, **options: object) -> tuple[Traced, list[str]]:
-    """Failed rides with the repair that helps each most, applied once, and then driven on with the same draws."""
+def driven_on(study: Study, rides: Rides, last: pd.DataFrame, **options: Any) -> tuple[Traced, list[str]]:
+    """Failed rides driven on from their failing step, with the same draws, under the repair that helps most there."""
     code, start = position_code(study), traces.prefixes(rides, last)
     which = illegal_mass_after(study, start)[:, 0].argmin(axis=0)
-    repair = code.repair(per_ride(which)).when(per_ride(last.depth.to_numpy()))
-    driven = drive(study.taxi, start, edits=[repair], readouts=traces.readouts(code), **options)  # type: ignore[arg-type]
-    return traced(study, driven), [REPAIRS[each] for each in which]
+    repair = code.repair(per_ride(which)).where(
+        per_ride(np.arange(rides.tokens.shape[1]) > last.depth.to_numpy()[:, None])
+    )
+    driven = drive(study.taxi, start, edits=[repair], readouts=traces.readouts(code), **options)
+    return dataclasses.replace(traced(study, driven), edits=[repair]), [REPAIRS[each] for each in which]

@@ -57,6 +57,8 @@ def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any]) -> pd.DataFrame:
     following = np.asarray(rides.resized(kept.shape[1] + 1).tokens)[row, position + 1]
     following = np.where(position + 1 < rides.length[row], following, NO_TOKEN)
     best = ideal.ride_log_probs(taxi.world, rides, taxi.longest_walk)[kept]
+    # With the goal out of reach, the ideal driver's `end` is a convention and not a probability.
+    best[(best[:, END] == 0) & (node != state.goal[kept])] = np.nan
     spent = pd.Series(-log_probs[np.arange(len(row)), following.clip(0, END)])
     code = {name: np.where(depth > 0, values[kept][:, 0], np.nan) for name, values in vitals.items()}
     columns = {
@@ -70,7 +72,7 @@ def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any]) -> pd.DataFrame:
         "slip": code["wrong_score"] > code["write"],
         **{name: odds[name][kept] for name in ("p_illegal", "top", "top_illegal")},
         "surprise": (spent.groupby(row).cumsum() - spent) / np.where(depth > 0, depth, np.nan),
-        "kl": np.sum(np.exp(best) * (best - log_probs), axis=1),
+        "kl": ideal.divergence(best, log_probs),
         **dict(zip(MODEL_COLUMNS, np.exp(log_probs).T, strict=True)),
         **dict(zip(IDEAL_COLUMNS, np.exp(best).T, strict=True)),
     }

@@ -93,8 +93,10 @@ def _listed(values: Any, digits: int) -> list[Any]:
 def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
     """For each ride, its outcome and a list for each quantity, by depth."""
     compass, layer, code = study.features.compass, compass_layer(study), failure.position_code(study)
-    (bearing,) = replay(study.taxi, traced.rides, [compass.read().at(layer)])
-    (ablated,) = replay(study.taxi, traced.rides, [traces.chances(code)], edits=[compass.ablate().at(layer)])
+    (bearing,) = replay(study.taxi, traced.rides, [compass.read().at(layer)], edits=traced.edits)
+    (ablated,) = replay(
+        study.taxi, traced.rides, [traces.chances(code)], edits=[*traced.edits, compass.ablate().at(layer)]
+    )
     steps = {}
     for ride, states in in_typical_units(study, traced.states).groupby("ride", sort=False):
         row, position = np.flatnonzero(traced.rides.index == ride)[0], states.depth + 1

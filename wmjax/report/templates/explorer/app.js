@@ -130,9 +130,16 @@ addEventListener("keydown", (event) => {
 addEventListener("resize", draw);
 addEventListener("hashchange", openAddress);
 
-for (const [id, key] of Object.entries({ back: "ArrowLeft", forward: "ArrowRight", play: " ", compare: "r", "whole-city": "c" })) {
-  byId(id).onclick = KEYS[key];
-}
+const BUTTONS = {
+  back: "ArrowLeft",
+  forward: "ArrowRight",
+  "previous-ride": "ArrowUp",
+  "next-ride": "ArrowDown",
+  play: " ",
+  compare: "r",
+  "whole-city": "c",
+};
+for (const [id, key] of Object.entries(BUTTONS)) byId(id).onclick = KEYS[key];
 byId("step").oninput = (event) => goTo(Number(event.target.value));
 byId("timeline").onpointerdown = byId("timeline").onpointermove = (event) => {
   if (event.buttons) goTo(stepUnder(byId("timeline"), finalStep(), event.clientX));

@@ -1,6 +1,6 @@
 // The panels about one step. Probabilities come in thousandths.
 
-const percent = (thousandths) => (thousandths ? (thousandths / 10).toFixed(1) : "·");
+const percent = (thousandths) => (thousandths ? (thousandths / 10).toFixed(1) : thousandths === null ? "–" : "·");
 const signed = (thousandths) => (thousandths ? `${thousandths > 0 ? "+" : "−"}${percent(Math.abs(thousandths))}` : "·");
 const facts = (rows) =>
   rows.flatMap(([name, value, alarm]) => [html("dt", {}, name), html("dd", { class: alarm ? "alarm" : "" }, value)]);
@@ -39,8 +39,8 @@ function drawPosition(list, ride, step) {
       ["noise", fixed(ride.noise[step])],
       ...(threshold === null ? [] : [[`give-up (from ${fixed(threshold)})`, fixed(ride.give_up[step]), givingUp]]),
       ["illegal probability", String(ride.p_illegal[step]), ride.p_illegal[step] > 0.01],
-      ["route surprise", `${fixed(ride.surprise[step])} nats`],
-      ["KL from the ideal driver", `${fixed(ride.kl[step])} nats`],
+      ["route surprise (nats)", fixed(ride.surprise[step])],
+      ["KL from ideal (nats)", fixed(ride.kl[step])],
     ]),
   );
 }
