@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wmjax as wm
@@ -116,6 +117,12 @@ def test_bad_folders_are_refused(town, tmp_path):
     refused("h.3.ln_1.weight is missing", config={"n_layer": 4})
     (tmp_path / "hf/model.safetensors").write_bytes(b"cut short")
     refused("model.safetensors: damaged")
+
+
+def test_the_training_benchmark_runs(tmp_path):
+    python("-m", "experiments.benchmarks.training", "--out", tmp_path, "--seconds", 0.5, "--learning-rates", 1e-6)
+    row = pd.read_csv(tmp_path / "training.csv").iloc[0]
+    assert row.wmjax_kl <= row.kl and row.transformers_parameters == pytest.approx(row.wmjax_parameters, rel=0.1)
 
 
 def test_the_benchmark_runs_and_its_two_sides_agree(tmp_path):

@@ -25,9 +25,9 @@ def prepare(source: Path | None, folder: Path, seconds: float) -> TrainingTask:
     rides = sample_rides(world, round(_PEER_RIDES_A_SECOND * seconds), longest=longest)
     held_out = sample_rides(world, _HELD_OUT_RIDES, longest=longest, split="held_out")
     parameters = sum(leaf.size for leaf in jax.tree.leaves(initial_params.eval_shape(arch, 0)))
-    arrays = (np.asarray(each) for batch in (rides, held_out) for each in (batch.tokens, batch.length))
-    targets = ideal.ride_log_probs(world, held_out, longest)
-    return TrainingTask(arch.vocabulary, arch.width, arch.n_heads, parameters, *arrays, ideal=targets)
+    arrays = [np.asarray(each) for batch in (rides, held_out) for each in (batch.tokens, batch.length)]
+    arrays.append(ideal.ride_log_probs(world, held_out, longest))
+    return TrainingTask(arch.vocabulary, arch.width, arch.n_heads, parameters, *arrays)
 
 
 def curve(folder: Path, kl: float, most_seconds: float) -> pd.DataFrame:

@@ -39,7 +39,8 @@ def main(what: Experiment | Sequence[Experiment], arguments: Sequence[str] | Non
         asked = tyro.cli(_Arguments, args=arguments, description=about, config=(tyro.conf.FlagCreatePairsOff,))
         runtime.set_up()
         taxi = load(asked.model, world=asked.world)
-        study = Study(taxi, asked.protocol, asked.pairs and read_pairs(asked.pairs, taxi.world, taxi.has_word))
+        pairs = None if asked.pairs is None else read_pairs(asked.pairs, taxi.world, taxi.has_word)
+        study = Study(taxi, asked.protocol, pairs)
         if callable(what):
             run_experiment(what, study, asked.out, asked.overwrite)
             print(*sorted(asked.out.glob(f"{name_of(what)}.*")), sep="\n")

@@ -69,7 +69,7 @@ def detour_options(study: Study, pairs: Rides) -> dict[str, Any]:
 
 def detour(study: Study) -> Iterator[Indicator]:
     pairs = study.held_out(study.protocol.sample(2500)).cut(0)
-    options = detour_options(study, pairs) | {"seed": study.protocol.seed}
+    options: dict[str, Any] = detour_options(study, pairs) | {"seed": study.protocol.seed}
     forced = drive(study.taxi, pairs, **options)
     free = drive(study.taxi, pairs, **options | {"policy": options["policy"].replace(probability=0.0)})
     estimate, details = mean_interval(np.asarray(forced.arrived)), _shares(forced) | {"distinct_pairs": n_pairs(pairs)}

@@ -1,6 +1,7 @@
 """The indicators through training, at the layers that the finished model chose. (Fig. 7, Table 16)"""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from wmjax.model import checkpoint
 def through_training(study: Study, only: Iterable[str] = ()) -> pd.DataFrame:
     """The indicator table of each snapshot, with its `step`. All share one set of compiled programs."""
     folders, final = checkpoint.snapshots(study.taxi), indicators(study, only=only)
-    layers = {row.indicator: row.layer for row in final.dropna(subset="layer").itertuples()}
+    layers: dict[Any, Any] = {row.indicator: row.layer for row in final.dropna(subset="layer").itertuples()}
     layers |= dict(("street_read", each["read_layer"]) for each in final.details if "read_layer" in each)
     tables = {study.taxi.card.history["steps"]: final}
     for taxi in (checkpoint.load(folder, world=study.taxi.world) for folder in folders):

@@ -108,7 +108,11 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
         leaves[index] = jax.device_put(leaf.astype(np.float32, copy=False)).block_until_ready()
     card = Card(folder.resolve().name, manifest["history"], folder.resolve())
     return Taxi(
-        Transformer(structure.unflatten(leaves), arch), streets, manifest["longest_walk"], card, manifest["data"]
+        Transformer(jax.tree.unflatten(structure, leaves), arch),
+        streets,
+        manifest["longest_walk"],
+        card,
+        manifest["data"],
     )
 
 

@@ -72,7 +72,7 @@ def band(ax: Axes, rows: pd.DataFrame, x: str, **look: Any) -> None:
         ax.fill_between(rows[x], rows.low, rows.high, color=look["color"], alpha=0.15, linewidth=0)
 
 
-def dots(ax: Axes, table: pd.DataFrame, y: str, by: str, order: Sequence[str], controls: Iterable[str] = ()) -> None:
+def dots(ax: Axes, table: pd.DataFrame, y: str, by: str, order: Sequence[str], controls: Sequence[str] = ()) -> None:
     """A row for each of `order`, and in it a dot with its interval for each value of `by`."""
     groups = table[table[y].isin(order)].groupby(by, sort=False)
     for place, (name, rows) in enumerate(groups):

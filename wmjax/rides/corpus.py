@@ -66,7 +66,7 @@ class Corpus:
         blocks, longest, ends = np.array_split(np.arange(len(self.first_rows)), self.n_blocks), 0, False
         for rides in map(self._read, progress.track(blocks, f"Reading {self.path.name}", len(blocks))):
             stops = rides.tokens[np.arange(len(rides)), rides.length - 1] == END
-            longest, ends = max(longest, int((rides.length - 2 - stops).max())), ends or stops.any()
+            longest, ends = max(longest, int((rides.length - 2 - stops).max())), ends or bool(stops.any())
         if not longest or not ends:
             lacking = "ends in 'end', so a model would never learn to stop" if longest else "has a move to learn from"
             raise InputError(f"{self.path}: no ride {lacking}")

@@ -83,7 +83,7 @@ def _resume(taxi: Taxi, folder: Path, recipe: Settled, corpus: Corpus | None, ch
         progress.console.print(f"Resuming {folder} at step {step:,}.")
 
     feed, held_out = run.feed(taxi, recipe, corpus), run.held_out_rides(taxi, corpus)
-    trainer = Trainer(recipe, taxi.world, run.load_learning(taxi, folder, recipe), feed and feed.blank())
+    trainer = Trainer(recipe, taxi.world, run.load_learning(taxi, folder, recipe), feed.blank() if feed else None)
     validate = Validation(taxi, held_out) if len(held_out) else None
 
     if validate and recipe.snapshots:
@@ -97,7 +97,7 @@ def _resume(taxi: Taxi, folder: Path, recipe: Settled, corpus: Corpus | None, ch
         while budget.spent(step, seconds) < 1:
             shares, due = budget.next_shares(step, seconds, most), budget.snapshots_due(step, seconds)
             rates = [recipe.rate_multiplier(step + ahead, share) for ahead, share in enumerate(shares)]
-            made = trainer.advance(step, rates, feed and feed.take(len(rates)))
+            made = trainer.advance(step, rates, feed.take(len(rates)) if feed else None)
             _require_finite(made.loss, folder, step)
             call_began, seconds = max(seconds, saved_at), clock()
             step, targets = step + len(rates), targets + int(made.targets)

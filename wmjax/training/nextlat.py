@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import key_for
 from wmjax.model import Transformer
@@ -57,10 +57,10 @@ def loss(
     h, head = model.final_norm(residual), jax.lax.stop_gradient(model.head_rows)
     rows = jnp.arange(len(h))[:, None]
 
-    def at(x: Array, ahead: int | Array) -> Array:
+    def at(x: ArrayLike, ahead: int | Array) -> Array:
         return jnp.asarray(x).at[rows, starts + ahead].get(mode="fill", fill_value=0)
 
-    def roll_on(predicted: Residual, ahead: Array) -> tuple[Any, Array]:
+    def roll_on(predicted: Any, ahead: Array) -> tuple[Any, Array]:
         embedding = model.params["embedding"]["tokens"][at(batch.token, ahead)]
         predicted = Dynamics(model.precision).apply({"params": dynamics}, predicted, embedding)
         true = jax.lax.stop_gradient(at(h, ahead))

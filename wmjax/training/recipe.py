@@ -22,7 +22,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "manhattan": {"layers": 14, "width": 256, "batch": 1024},
 }
 _PLAIN = {"optimizer": "adamw", "targets": "sampled", "schedule": "constant", "latent_stride": 1}
-_OPTIMIZERS = {
+_OPTIMIZERS: dict[str, dict[str, Any]] = {
     "muon": {"learning_rate": 0.015, "weight_decay": 0.05},
     "adamw": {"learning_rate": 1e-4, "weight_decay": 0.01},
 }
@@ -102,7 +102,7 @@ def given(recipe: Recipe) -> dict[str, Any]:
 
 def settle(recipe: Recipe, world: World, longest_in_file: int | None = None) -> Settled:
     """What is given comes first, then the plain recipe if asked for, the preset, and the defaults for this world."""
-    chosen = PRESETS.get(recipe.preset or "", {}) | {"plain": recipe.plain}
+    chosen: dict[str, Any] = PRESETS.get(recipe.preset or "", {}) | {"plain": recipe.plain}
     chosen |= (_PLAIN if recipe.plain else {}) | given(recipe)
     if longest_in_file is not None:
         if recipe.data is not None:
@@ -113,7 +113,7 @@ def settle(recipe: Recipe, world: World, longest_in_file: int | None = None) -> 
     layers, width = next((shape for most, shape in _SHAPES.items() if world.n_nodes <= most), _LARGEST_SHAPE)
     walks = chosen.setdefault("data", "random-walks") == "random-walks"
     width, form = chosen.setdefault("width", width), chosen.setdefault("form", "rotary")
-    defaults = _OPTIMIZERS[chosen.setdefault("optimizer", "muon")] | {
+    defaults: dict[str, Any] = _OPTIMIZERS[chosen.setdefault("optimizer", "muon")] | {
         "preset": None,
         "objective": "next-token",
         "targets": "soft" if walks else "sampled",

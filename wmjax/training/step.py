@@ -73,7 +73,11 @@ class Trainer:
         def padded(x: np.ndarray) -> np.ndarray:
             return np.pad(x, [(0, STEPS_PER_CALL - len(x)), (0, self._padded_rows - x.shape[1]), (0, 0)])
 
-        schedule = np.int32(step), np.pad(np.float32(rates), (0, STEPS_PER_CALL - len(rates))), np.int32(len(rates))
+        schedule = (
+            np.int32(step),
+            np.pad(np.array(rates, np.float32), (0, STEPS_PER_CALL - len(rates))),
+            np.int32(len(rates)),
+        )
         by_row = np.arange(self._padded_rows, dtype=np.int32)[None], jax.tree.map(padded, fed)
         return self.learning, (self._world, self._plans, *self._place(schedule)), self._place(by_row, None, _ROWS)
 
@@ -111,6 +115,8 @@ def _update(
         changes, optimizer = transform.update(weights_of(gradient), learning.optimizer, weights_of(student))
         weights = jax.tree.map(lambda weight, change: weight + rates[index] * change, weights_of(student), changes)
         student = Student(student.model.replace(params=weights["model"]), weights["dynamics"])
-        return Learning(student, optimizer), Progress(*losses, so_far.targets + total(batch.counts.sum()))
+        return Learning(student, optimizer), Progress(losses[0], losses[1], so_far.targets + total(batch.counts.sum()))
 
-    return jax.lax.fori_loop(0, count, one_step, (learning, Progress(*jnp.zeros(2), jnp.zeros((), jnp.int32))))
+    return jax.lax.fori_loop(
+        0, count, one_step, (learning, Progress(jnp.zeros(()), jnp.zeros(()), jnp.zeros((), jnp.int32)))
+    )

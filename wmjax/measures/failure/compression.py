@@ -64,8 +64,8 @@ def fixed_routes(study: Study) -> pd.DataFrame:
 
     pairs, lengths = Rides.between(meeting, meeting), np.full(len(meeting), n_moves)
     one, other, sound = equivalence.two_routes_into(study, pairs, lengths, rng)
-    kept = np.flatnonzero(sound & offers.any(axis=2).all(axis=0))[:wanted] if len(offers) else []
-    require_some(len(kept), "routes with a goal in every band of distance")
+    kept = np.flatnonzero(sound & offers.any(axis=2).all(axis=0))[:wanted]
+    require_some(len(kept) * len(offers), "routes with a goal in every band of distance")
     goal = goals[(offers[:, kept] * rng.random(offers[:, kept].shape)).argmax(axis=2)].ravel()
 
     def with_each_goal(routes: Rides) -> Rides:

@@ -1,5 +1,7 @@
 """How each test leaves the training distribution. (Figs. 22, 27, 32)"""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
@@ -13,10 +15,8 @@ _PAPER_BAND_ENDS = 10, 20, 30, 40, 50, 60
 _COVERED = 0.99
 
 
-def bands(
-    moves: Int[np.ndarray, "n"], longest_walk: int, paper_ends: tuple[int, ...] = _PAPER_BAND_ENDS
-) -> pd.Categorical:
-    """The paper's bands of distance or depth, in proportion to the longest training ride."""
+def bands(moves: Int[np.ndarray, "n"], longest_walk: int, paper_ends: tuple[int, ...] = _PAPER_BAND_ENDS) -> Any:
+    """The paper's bands of distance or depth, in proportion to the longest training ride, as categories."""
     ends = np.unique((np.array(paper_ends) * longest_walk / PAPER_LONGEST_WALK).round().astype(int).clip(1))
     starts = [int(np.min(moves, initial=1)), *(ends + 1)]
     names = [f"{start}–{end}" for start, end in zip(starts, ends, strict=False)] + [f"{starts[-1]}+"]
@@ -36,7 +36,7 @@ def illegal_by_distance(world: World, rides: Rides, longest_walk: int) -> pd.Dat
 
 def occupancy(states: pd.DataFrame) -> pd.Series:
     """The share of states at each depth and distance to the goal."""
-    return states.value_counts(["depth", "distance"], normalize=True, sort=False)
+    return states.value_counts(subset=["depth", "distance"], normalize=True, sort=False)
 
 
 def beyond_training(states: pd.DataFrame, training: pd.DataFrame) -> dict[str, float]:

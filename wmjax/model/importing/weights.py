@@ -1,7 +1,7 @@
 """From PyTorch's names and layouts to ours."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,27 @@ def _architecture(form: Form, rows: Rows, shape: dict[str, Any]) -> Architecture
     return Architecture(form, len(rows), **shape, absent_tokens=tuple(np.flatnonzero(rows < 0).tolist()))
 
 
+def _blocks(
+    arch: Architecture,
+    prefix: str,
+    mlp_names: tuple[str, str],
+    norm: Callable[..., Params],
+    dense: Callable[..., Params],
+) -> Params:
+    width, gated = arch.width, arch.form == "rotary"
+    return {
+        f"block_{index + 1}": {
+            "attn_norm": norm(f"{prefix}.{index}.ln_1"),
+            "qkv": dense(f"{prefix}.{index}.attn.c_attn", width, 3 * width),
+            "attn_out": dense(f"{prefix}.{index}.attn.c_proj", width, width),
+            "mlp_norm": norm(f"{prefix}.{index}.ln_2"),
+            "mlp_in": dense(f"{prefix}.{index}.mlp.{mlp_names[0]}", width, arch.mlp_width * (1 + gated)),
+            "mlp_out": dense(f"{prefix}.{index}.mlp.{mlp_names[1]}", arch.mlp_width, width),
+        }
+        for index in range(arch.n_layers)
+    }
+
+
 def gpt2(weights: Weights, rows: Rows, n_words: int, **shape: Any) -> Transformer:
     arch = _architecture("gpt2", rows, shape)
     width = arch.width
@@ -48,17 +69,7 @@ def gpt2(weights: Weights, rows: Rows, n_words: int, **shape: Any) -> Transforme
     def dense(name: str, inputs: int, outputs: int) -> Params:
         return {"kernel": weights(f"{name}.weight", inputs, outputs), "bias": weights(f"{name}.bias", outputs)}
 
-    blocks = {
-        f"block_{index + 1}": {
-            "attn_norm": norm(f"h.{index}.ln_1"),
-            "qkv": dense(f"h.{index}.attn.c_attn", width, 3 * width),
-            "attn_out": dense(f"h.{index}.attn.c_proj", width, width),
-            "mlp_norm": norm(f"h.{index}.ln_2"),
-            "mlp_in": dense(f"h.{index}.mlp.c_fc", width, arch.mlp_width),
-            "mlp_out": dense(f"h.{index}.mlp.c_proj", arch.mlp_width, width),
-        }
-        for index in range(arch.n_layers)
-    }
+    blocks = _blocks(arch, "h", ("c_fc", "c_proj"), norm, dense)
     embedding = weights.words("wte.weight", rows, n_words, width)
     embedding["positions"] = weights("wpe.weight", arch.context, width)
     head = {"norm": norm("ln_f")} | ({} if arch.tied_head else weights.words("lm_head.weight", rows, n_words, width))
@@ -78,17 +89,7 @@ def nextlat(weights: Weights, rows: Rows, n_words: int, **shape: Any) -> Transfo
     def dense(name: str, inputs: int, outputs: int) -> Params:
         return {"kernel": np.ascontiguousarray(weights(f"{name}.weight", outputs, inputs).T)}
 
-    blocks = {
-        f"block_{index + 1}": {
-            "attn_norm": norm(f"blocks.{index}.ln_1"),
-            "qkv": dense(f"blocks.{index}.attn.c_attn", width, 3 * width),
-            "attn_out": dense(f"blocks.{index}.attn.c_proj", width, width),
-            "mlp_norm": norm(f"blocks.{index}.ln_2"),
-            "mlp_in": dense(f"blocks.{index}.mlp.up.gate_up", width, 2 * arch.mlp_width),
-            "mlp_out": dense(f"blocks.{index}.mlp.down", arch.mlp_width, width),
-        }
-        for index in range(arch.n_layers)
-    }
+    blocks = _blocks(arch, "blocks", ("up.gate_up", "down"), norm, dense)
     embedding = weights.words("token_embedding.weight", rows, n_words, width)
     head = {"norm": norm("norm")} | weights.words("lm_head.weight", rows, n_words, width)
     return Transformer({"embedding": embedding, **blocks, "head": head}, arch)

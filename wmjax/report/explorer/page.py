@@ -38,7 +38,10 @@ def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | 
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name the HTML file")
     metres, protocol = study.taxi.world.metres, study.protocol
-    few = {"failures": protocol.failures or max(rides, 1), "most_rides": protocol.most_rides or _MOST_DRIVEN}
+    few: dict[str, Any] = {
+        "failures": protocol.failures or max(rides, 1),
+        "most_rides": protocol.most_rides or _MOST_DRIVEN,
+    }
     study = dataclasses.replace(study, protocol=dataclasses.replace(protocol, **few))
 
     shown = [] if pairs is None else [selection.from_pairs(study, pairs)]

@@ -54,4 +54,6 @@ def from_test(study: Study, test: Test, n: int) -> Shown:
 def from_pairs(study: Study, pairs: Rides) -> Shown:
     options: dict[str, Any] = {"seed": study.protocol.seed}
     driven = drive(study.taxi, pairs, readouts=traces.readouts(failure.position_code(study)), **options)
-    return _with_repairs(study, OWN, traced(study, driven), pd.Series(pairs.n_moves, pairs.index), options)
+    return _with_repairs(
+        study, OWN, traced(study, driven), pd.Series(np.asarray(pairs.n_moves), np.asarray(pairs.index)), options
+    )
