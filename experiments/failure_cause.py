@@ -8,7 +8,7 @@ import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import ratio_interval
+from wmjax.intervals import pooled_mean
 from wmjax.measures.failure import cause
 from wmjax.report import Finding, figures
 
@@ -26,9 +26,8 @@ def run(study: wm.Study) -> Finding:
 
     swapped, rows = cause.swapped_features(study), []
     for _, near in swapped.groupby(swapped.angle // 15):
-        by_ride = near.groupby("ride")
         for name, label in {"illegal": "top move is illegal", "shared_moves": "legal moves shared"}.items():
-            estimate = ratio_interval(by_ride[name].sum().to_numpy(), by_ride.size().to_numpy())
+            estimate = pooled_mean(near[name], near.ride)
             rows.append({"condition": label, "angle": near.angle.mean()} | estimate._asdict())
     by_angle = pd.DataFrame(rows)
 

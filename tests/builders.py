@@ -1,6 +1,7 @@
 """Small random models. Every axis has its own size, and biases and norm scales are random."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -47,3 +48,9 @@ def python(*arguments, devices=None):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert found
+    return found

@@ -17,6 +17,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that neither worker is left with one at the end."""
+    slow = ["experiments", "known_answers", "failures", "docs", "scale", "transformers", "explorer", "training"]
+    place = {f"test_{name}": index for index, name in enumerate(slow)}
+    items.sort(key=lambda item: place.get(item.path.stem, len(slow)))
+
+
 @pytest.fixture(scope="session")
 def town():
     return wm.island(100, seed=3)

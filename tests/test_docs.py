@@ -8,18 +8,12 @@ import pytest
 
 import wmjax as wm
 
-from .builders import ROOT
-
-
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert found
-    return found
+from .builders import ROOT, blocks
 
 
 def test_the_python_examples():
     names = {}
-    for page in ("docs/python.md", "docs/failures.md", "README.md"):
+    for page in ("docs/python.md", "README.md"):
         for block in blocks(page, "python"):
             exec(block, names)
     on_graph = names["grid"].summary("on_graph").groupby("share").value.min()

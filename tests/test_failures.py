@@ -13,6 +13,8 @@ from wmjax.measures.failure import cause, drivers, shift, traces
 from wmjax.measures.slips import recoveries
 from wmjax.report.findings import run_experiment
 
+from .builders import blocks
+
 PROTOCOL = wm.Protocol(budget=0.25, failures=200)
 
 
@@ -46,8 +48,11 @@ def test_a_model_that_never_fails_gets_a_report_that_says_so(town, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def study(demo):
-    return wm.Study(demo, wm.Protocol(budget=0.1, failures=60))
+def study():
+    """The one that the docs' example leaves."""
+    names = {}
+    exec(*blocks("docs/failures.md", "python"), names)
+    return names["study"]
 
 
 def test_traces_taken_while_driving_equal_a_recomputation(study, demo):

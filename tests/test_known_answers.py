@@ -45,6 +45,8 @@ def test_controls_on_the_planted_model(planted):
 
 def test_every_cell_has_an_interval_and_an_n(planted):
     assert list(planted.index) == list(wm.measures.NAMES)
+    assert planted.value["slips"] == 0 and "no slips" in planted.note["recovery"]
+    planted = planted.drop("recovery")
     assert ((planted.low <= planted.value) & (planted.value <= planted.high) & (planted.n > 1)).all()
 
 
@@ -109,7 +111,8 @@ def test_superposition_is_that_of_the_planted_features(planted, planted_study):
 
 def test_an_untrained_model_is_at_every_floor(demo):
     table = measure(demo.untrained())
-    shares = table.value.drop(["angle", "d90", "compass", "affordance", "probe", "reconstruction"])
+    shares = table.value.drop(["angle", "d90", "compass", "affordance", "probe", "reconstruction", "slips", "recovery"])
+    assert not table.value["slips"] < 0.9  # undefined if no ride has a legal first move
     assert (shares < 0.1).all() and table.value["probe"] < 0.2
     assert "no moves" in table.note["reconstruction"]
     assert table.value["compass"] == 90 and table.value["angle"] < 15 and table.value["d90"] < 8

@@ -19,7 +19,8 @@ def table():
     stress = {"indicator": "stress", "value": 0.5, "low": 0.25, "high": 0.75, "n": 12, "over": "rides", "details": {}}
     decode = {"indicator": "decode", "n": 0, "note": "undefined: it has no layers", "details": {}}
     return pd.DataFrame(
-        [row | {"model": name} for name in (NAME, "b") for row in (stress, decode)], columns=list(COLUMNS)
+        [row | {"model": name, "rides": "random-walks"} for name in (NAME, "b") for row in (stress, decode)],
+        columns=list(COLUMNS),
     )
 
 

@@ -45,6 +45,12 @@ def ratio_interval(hits: Shaped[np.ndarray, "n"], tries: Shaped[np.ndarray, "n"]
     return bootstrap(lambda hits, tries, axis: hits.sum(axis) / tries.sum(axis).clip(1), hits, tries)
 
 
+def pooled_mean(values: ArrayLike, ride: ArrayLike) -> Estimate:
+    """`ratio_interval`, from one value for each state and the ride that it belongs to."""
+    _, group = np.unique(np.asarray(ride), return_inverse=True)
+    return ratio_interval(np.bincount(group, np.asarray(values, float)), np.bincount(group))
+
+
 def pooled_intervals(statistics: Callable[[np.ndarray], np.ndarray], sums: Shaped[np.ndarray, "n k"]) -> list[Estimate]:
     """For statistics of the columns' totals: `statistics` maps (resamples, k) to (resamples, results)."""
     n = len(sums)

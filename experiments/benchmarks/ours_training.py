@@ -33,15 +33,16 @@ def prepare(source: Path | None, folder: Path, seconds: float) -> TrainingTask:
 def curve(folder: Path, kl: float, most_seconds: float) -> pd.DataFrame:
     """Whole runs with the default recipe and ever larger budgets, until one ends at this KL or lower.
 
-    Each compiles anew, so its time with start-up is that of a first run.
+    The first run compiles into an empty cache, and its start-up time is added to each.
     """
     wm.runtime.one_device_per_core()
-    world, rows = wm.load_world(folder / "world"), []
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    world, rows, start_up = wm.load_world(folder / "world"), [], 0.0
     for budget in most_seconds / np.array([32, 16, 12, 8, 6, 4, 2, 1]):
-        jax.clear_caches()
         began = time.perf_counter()
         history = wm.train(world, folder / f"{budget}", minutes=budget / 60).card.history
-        times = {"seconds": history["seconds"], "with_start_up": time.perf_counter() - began}
+        start_up = start_up or time.perf_counter() - began - history["seconds"]
+        times = {"seconds": history["seconds"], "with_start_up": history["seconds"] + start_up}
         rows.append({"setting": "wmjax", "kl": history["held_out_kl"]} | times)
         if history["held_out_kl"] <= kl:
             break

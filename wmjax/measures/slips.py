@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
 from wmjax.engine import drive
 from wmjax.features import intersection
-from wmjax.intervals import Estimate, ratio_interval
+from wmjax.intervals import pooled_mean
 from wmjax.measures.behaviour import stress_pairs
 from wmjax.measures.decode import decode_layer
-from wmjax.measures.study import Indicator, Study, require_some
+from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.rides import Outcome, follow
 
 RECOVERY_MOVES = 5
@@ -30,20 +29,25 @@ def recoveries(states: pd.DataFrame) -> tuple[Bool[np.ndarray, "states"], Bool[n
     return (states.slip & right_again).to_numpy(), judged.to_numpy()
 
 
-def slips(study: Study) -> Iterator[Indicator]:
-    taxi, layer = study.taxi, decode_layer(study)
-    right = study.features.places.decodes(intersection).at(layer)
+@once
+def _stress_states(study: Study) -> pd.DataFrame:
+    taxi, right = study.taxi, study.features.places.decodes(intersection).at(decode_layer(study))
     driven = drive(taxi, stress_pairs(study), readouts=[right], seed=study.protocol.seed)
-    state = jax.device_get(follow(taxi.world, driven.rides))
-    kept = state.live & (state.depth >= 1)
+    state = follow(taxi.world, driven.rides)
+    kept = np.asarray(state.live & (state.depth >= 1))
     require_some(kept, "stress rides with a legal first move")
     ride = np.nonzero(kept)[0]
     columns = {"ride": ride, "depth": state.depth[kept], "outcome": driven.outcome[ride]}
-    states = pd.DataFrame(columns | {"slip": ~driven.readouts[0][kept, 0]})
+    return pd.DataFrame(columns | {"slip": ~driven.readouts[0][kept, 0]})
 
-    def rate(hits: np.ndarray, tries: np.ndarray) -> Estimate:
-        totals = [np.bincount(ride, each) for each in (hits, tries)]
-        return ratio_interval(*(each[totals[1] > 0] for each in totals))
 
-    yield Indicator("slips", rate(states.slip.to_numpy(), np.ones(len(states))), "rides", layer)
-    yield Indicator("recovery", rate(*recoveries(states)), "rides", layer)
+def slips(study: Study) -> Iterator[Indicator]:
+    states = _stress_states(study)
+    yield Indicator("slips", pooled_mean(states.slip, states.ride), "rides", decode_layer(study))
+
+
+def recovery(study: Study) -> Iterator[Indicator]:
+    states = _stress_states(study)
+    recovered, judged = recoveries(states)
+    require_some(judged, "slips to recover from")
+    yield Indicator("recovery", pooled_mean(recovered[judged], states.ride[judged]), "rides", decode_layer(study))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from wmjax.intervals import pooled_intervals, ratio_interval
+from wmjax.intervals import pooled_intervals, pooled_mean
 from wmjax.measures.failure.code import give_up_threshold, held_out_states, in_typical_units, position_code
 from wmjax.measures.failure.collect import TESTS, collected
 from wmjax.measures.study import Study, once
@@ -61,7 +61,6 @@ def change_by_chooser(study: Study) -> pd.DataFrame:
     rows = []
     for imposed, moves in steps.groupby(steps.next_token != steps.top):
         for measure in MEASURES:
-            by_ride = (moves[f"{measure}_after"] - moves[measure]).groupby(moves.ride)
-            estimate = ratio_interval(by_ride.sum().to_numpy(), by_ride.size().to_numpy())
+            estimate = pooled_mean(moves[f"{measure}_after"] - moves[measure], moves.ride)
             rows.append({"move": "imposed" if imposed else "own", "measure": measure} | estimate._asdict())
     return pd.DataFrame(rows)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from wmjax.intervals import mean_interval, ratio_interval
+from wmjax.intervals import mean_interval, pooled_mean
 from wmjax.rides import Outcome, Rides, outcomes
 from wmjax.rides.walks import PAPER_LONGEST_WALK
 from wmjax.world import World, goal_distances
@@ -43,9 +43,8 @@ def beyond_training(states: pd.DataFrame, training: pd.DataFrame) -> dict[str, f
     """The share of states outside the commonest cells that hold 99% of the training distribution's."""
     shares = occupancy(training).sort_values(ascending=False)
     familiar = shares.index[shares.cumsum() - shares < _COVERED]
-    outside = pd.Series(~pd.MultiIndex.from_frame(states[["depth", "distance"]]).isin(familiar))
-    by_ride = outside.groupby(states.ride.to_numpy())
-    return ratio_interval(by_ride.sum().to_numpy(), by_ride.size().to_numpy())._asdict()
+    outside = ~pd.MultiIndex.from_frame(states[["depth", "distance"]]).isin(familiar)
+    return pooled_mean(outside, states.ride)._asdict()
 
 
 def hazard(states: pd.DataFrame, moves_in_bin: int) -> pd.DataFrame:
