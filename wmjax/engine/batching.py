@@ -19,19 +19,26 @@ Result = TypeVar("Result")
 
 _MEMORY_SHARE = 0.5
 _MOST_CPU_LANES = 4
-_SMALL_MODEL_BYTES = 2**25
+_SMALL_MODEL_BYTES, _LARGE_MODEL_BYTES = 2**25, 2**31
 
 
-def lanes() -> list[Any]:
-    """The device of each batch in flight. XLA spreads one small step poorly over cores, so a CPU runs several."""
+def lanes(model_bytes: int) -> list[Any]:
+    """The device of each batch in flight. XLA spreads one small step poorly over cores, so a CPU runs several.
+
+    A very large model keeps the cores busy by itself, and needs the memory.
+    """
     devices = jax.local_devices()
     alone_on_cpu = len(devices) == 1 and devices[0].platform == "cpu"
-    return devices * min(runtime.cores(), _MOST_CPU_LANES) if alone_on_cpu else devices
+    return (
+        devices * min(runtime.cores(), _MOST_CPU_LANES)
+        if alone_on_cpu and model_bytes < _LARGE_MODEL_BYTES
+        else devices
+    )
 
 
 def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int) -> int:
     """A CPU gains nothing from more than `enough_on_cpu` rows; an accelerator takes all that fit."""
-    free = (runtime.device_bytes() - bytes_shared) * jax.local_device_count() / len(lanes())
+    free = (runtime.device_bytes() - bytes_shared) * jax.local_device_count() / len(lanes(bytes_shared))
     most = enough_on_cpu * (1 if jax.default_backend() == "cpu" else 64)
     if bytes_per_row > free:
         raise InputError(
@@ -43,7 +50,7 @@ def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int) -> 
 def batch_size_for(n: int, most: int, model_bytes: int) -> int:
     """Powers of two, so that similar jobs share a compilation, and small enough to give each lane a batch."""
     fewest = 32 if model_bytes < _SMALL_MODEL_BYTES else 8  # there, filler costs less than another compilation
-    per_lane = max(fewest, -(-n // (hosts.agreed(len(lanes())) * jax.process_count())))
+    per_lane = max(fewest, -(-n // (hosts.agreed(len(lanes(model_bytes))) * jax.process_count())))
     return min(1 << (per_lane - 1).bit_length(), 1 << (most.bit_length() - 1))
 
 
@@ -73,8 +80,8 @@ def in_parallel(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[
 
 def _on_lanes(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[Any]) -> Iterator[Result]:
     """No more results wait than there are lanes."""
-    devices = lanes()
-    copies = {device: jax.device_put(shared, device) for device in set(devices)}
+    devices = lanes(n_bytes(shared))
+    copies = {device: _placed(shared, device) for device in set(devices)}
 
     def run(device: Any, job: Any) -> Result:
         return jax.device_get(work(copies[device], job))
@@ -87,6 +94,12 @@ def _on_lanes(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[An
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def _placed(tree: Any, device: Any) -> Any:
+    """An array that several edits or readouts hold is copied once."""
+    placed = jax.device_put({id(leaf): leaf for leaf in jax.tree.leaves(tree)}, device)
+    return jax.tree.map(lambda leaf: placed[id(leaf)], tree)
 
 
 def is_totals(node: Any) -> bool:

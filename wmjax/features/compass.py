@@ -37,7 +37,7 @@ class Compass(Pytree):
         covariance: Float[np.ndarray, "layers width width"],
     ) -> "Compass":
         """Each intersection's mean comes off first: from the map's edge, every goal lies one way."""
-        position_part = np.einsum("nb,lnw->blw", visits / by_bin.count.clip(1), places.offsets, optimize=True)
+        position_part = ((visits / by_bin.count.clip(1)).T.astype(np.float32) @ places.offsets).swapaxes(0, 1)
         bin_means = np.nan_to_num(by_bin.mean - places.centre - position_part)
         axes = np.einsum("ba,blw->law", heading(BIN_BEARINGS), bin_means) * 2 / BINS
         duals = np.linalg.pinv(axes, rtol=1e-4).swapaxes(1, 2)

@@ -43,8 +43,10 @@ class ClassMeans(Pytree):
     @classmethod
     def of(cls, totals: Totals) -> "ClassMeans":
         centre = totals.sum.sum(axis=0) / totals.count.sum().clip(1)
-        offsets = np.nan_to_num(totals.mean - centre).swapaxes(0, 1)
-        return cls(centre.astype(np.float32), np.ascontiguousarray(offsets, np.float32), totals.count)
+        offsets = np.empty(totals.sum.swapaxes(0, 1).shape, np.float32)
+        for layer, middle in enumerate(centre):  # all at once, the copies would take 10 GB for the paper's model
+            offsets[layer] = np.nan_to_num(Totals(totals.sum[:, layer], totals.count).mean - middle)
+        return cls(centre.astype(np.float32), offsets, totals.count)
 
     @property
     def seen(self) -> Bool[Array | np.ndarray, "classes"]:
@@ -61,7 +63,8 @@ class ClassMeans(Pytree):
 
     def match(self, layer: Int[Array, ""], v: Float[Array, "width"]) -> Float[Array, "classes"]:
         """The score v · uₙ of each class, for a vector that is already centred."""
-        return jnp.where(self.seen, unit(self.offsets[layer]) @ v, -jnp.inf)
+        lengths = jnp.linalg.norm(self.offsets[layer], axis=-1).clip(1e-30)  # scaling the scores spares a copy
+        return jnp.where(self.seen, self.offsets[layer] @ v / lengths, -jnp.inf)
 
     def decode(self) -> Readout:
         """The class with the top score."""

@@ -55,10 +55,10 @@ function drawList() {
   });
   const [list, scrolled] = [byId("rides"), byId("rides").scrollTop];
   list.replaceChildren(...rows);
+  byId("count").textContent = rows.length ? `${rows.length} of ${DATA.rides.length} rides` : "No ride matches these filters";
   const row = list.querySelector('[aria-current="true"]');
   const top = row && row.offsetTop - list.offsetTop;
   list.scrollTop = row ? clamp(scrolled, top + row.offsetHeight - list.clientHeight, top) : 0;
-  byId("count").textContent = rows.length ? `${rows.length} of ${DATA.rides.length} rides` : "No ride matches these filters";
 }
 
 // A ride opens at its last step, where a failure is.
