@@ -30,9 +30,11 @@ from .engine import (
     sweep,
     top_token,
 )
+from .engine.conformance import check_model
+from .engine.stored import load_grid
 from .errors import InputError, Undefined
 from .measures import Study, indicators
-from .model import Architecture, Taxi, Transformer, load, save
+from .model import Architecture, Model, Taxi, Transformer, load, save
 from .model.importing import import_model
 from .rides import (
     END,
@@ -49,7 +51,20 @@ from .rides import (
 )
 from .settings import Protocol, Recipe
 from .training import train
-from .world import MOVES, World, district, goal_distances, island, load_world, read_map, save_world
+from .world import (
+    MOVES,
+    World,
+    district,
+    from_networkx,
+    goal_distances,
+    grid_city,
+    island,
+    load_world,
+    maze,
+    read_map,
+    read_place,
+    save_world,
+)
 from .world.fetch import fetch_manhattan
 
 __all__ = [
@@ -62,6 +77,7 @@ __all__ = [
     "Edit",
     "Grid",
     "InputError",
+    "Model",
     "Outcome",
     "Policy",
     "Prefix",
@@ -81,6 +97,7 @@ __all__ = [
     "activations",
     "add",
     "branch",
+    "check_model",
     "clamp",
     "count_outcomes",
     "district",
@@ -91,14 +108,18 @@ __all__ = [
     "follow",
     "fork",
     "format_rides",
+    "from_networkx",
     "goal_distances",
+    "grid_city",
     "hosts",
     "import_model",
     "indicators",
     "island",
     "load",
+    "load_grid",
     "load_world",
     "logit_lens",
+    "maze",
     "measures",
     "outcomes",
     "patch",
@@ -107,6 +128,7 @@ __all__ = [
     "read",
     "read_map",
     "read_pairs",
+    "read_place",
     "read_rides",
     "readout",
     "replay",

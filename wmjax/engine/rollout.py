@@ -116,7 +116,7 @@ def _rollout(
 
         def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, KeysValues]:
             write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=loop.cursor, axis=0)
-            cache = jax.tree.map(write, loop.cache[layer - 1], (k[:, 0], v[:, 0]))
+            cache = jax.tree.map(write, loop.cache[layer - 1], (k[:, 0].astype(float), v[:, 0].astype(float)))
             return attend_to_cache(q, k, v, cache, loop.cursor, state.position), cache
 
         result = forward(model, state, attention, edits)

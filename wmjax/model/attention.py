@@ -40,7 +40,8 @@ def attend_to_cache(
     """One new token attends to itself and to the `position` slots just before `cursor` (online softmax)."""
     slots = len(cache[0])
     size = page_size(slots)
-    query = q[:, 0] * q.shape[-1] ** -0.5
+    v = v.astype(float)
+    query = q[:, 0].astype(float) * q.shape[-1] ** -0.5
 
     def read_page(page: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         top, total, mixed = carry

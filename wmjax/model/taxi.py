@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Bool
 
-from wmjax.errors import InputError
+from wmjax.errors import InputError, require_among
 from wmjax.model.faulty import Fault, Faulty
 from wmjax.model.interface import Model
 from wmjax.model.oracle import IdealDriver
@@ -18,7 +18,7 @@ from wmjax.pytree import Pytree, static
 from wmjax.rides import FIRST_NODE, Rides, Split, sample_rides
 from wmjax.rides.pairs import stress_pairs
 from wmjax.rides.walks import PAPER_LONGEST_WALK, default_longest_walk
-from wmjax.settings import Dataset
+from wmjax.settings import Dataset, Precision
 from wmjax.world import World
 
 
@@ -53,6 +53,19 @@ class Taxi(Pytree):
     def baselines(self, seed: int = 0) -> tuple["Taxi", "Taxi"]:
         """Its untrained twin and the ideal driver: the floor and the ceiling."""
         return self.untrained(seed), Taxi.ideal(self.world, self.longest_walk)
+
+    @property
+    def precision(self) -> Precision:
+        return self.model.precision if isinstance(self.model, Transformer) else "float32"
+
+    def with_precision(self, precision: Precision) -> "Taxi":
+        """In bfloat16 the blocks' matrix products are rounded. The residual, the edits and the logits stay float32."""
+        require_among("precision", precision, get_args(Precision))
+        if precision == self.precision:
+            return self
+        if not isinstance(self.model, Transformer):
+            raise InputError(f"{self.card.name} is not one of wmjax's transformers, so it has no {precision} form")
+        return self.replace(model=self.model.replace(precision=precision))
 
     def unfenced(self) -> "Taxi":
         """The same model, in a world where an illegal move does not end the ride."""
