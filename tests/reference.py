@@ -30,12 +30,14 @@ def forward(model, tokens, hook=lambda site, layer, x: x):
     h = embedding["tokens"][tokens].astype(np.float64) + (embedding["positions"][:n] if gpt2 else 0)
     h = tap("resid_post", 0, h)
     for layer in range(1, arch.n_layers + 1):
-        p, heads = model.params[f"block_{layer}"], []
+        p, heads, patterns = model.params[f"block_{layer}"], [], []
         qkv = linear(norm(h, p["attn_norm"]), p["qkv"]).reshape(n, 3, arch.n_heads, -1)
         for q, k, v in qkv.transpose(2, 1, 0, 3):
             q, k = (q, k) if gpt2 else (rotate(q), rotate(k))
             weights = np.tril(np.exp(q @ k.T / np.sqrt(q.shape[1])))
-            heads.append(weights @ v / weights.sum(1, keepdims=True))
+            patterns.append(weights / weights.sum(1, keepdims=True))
+            heads.append(patterns[-1] @ v)
+        seen["attn_pattern", layer] = np.stack(patterns, axis=1)
         h = h + tap("attn_out", layer, linear(np.hstack(heads), p["attn_out"]))
         x = linear(norm(h, p["mlp_norm"]), p["mlp_in"])
         if gpt2:

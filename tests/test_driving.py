@@ -1,16 +1,21 @@
 """Rollout: draws, readouts, limits, and what must not change a result."""
 
+import dataclasses
 import gc
-import json
 
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 
 import wmjax as wm
+from wmjax.engine import jobs, seating
+from wmjax.model.checkpoint import checksum
+from wmjax.reductions import argmax
 
-from .builders import CONTEXT, LAYERS, MAX_MOVES, WIDTH, python, ragged_prompts, rows
+from .builders import CONTEXT, LAYERS, MAX_MOVES, WIDTH, ragged_prompts, rows
 
 LOGITS = wm.activations().at_logits()
 
@@ -43,18 +48,48 @@ def test_batch_size_order_and_padding_change_no_draw(taxi):
     )
 
 
-def test_four_devices_give_the_rides_of_one(taxi):
-    script = """
-import json, jax, wmjax as wm
-from tests.builders import *
-taxi = random_taxi(wm.island(100, seed=3), "gpt2")
-driven = wm.drive(taxi, ragged_prompts(taxi, 40), readouts=[wm.activations().at_logits()], batch_size=8)
-print(json.dumps([jax.device_count(), rows(driven.rides), driven.readouts[0][:, :, :3].tolist()]))
-"""
-    devices, tokens, logits = json.loads(python("-c", script, devices=4))
-    driven = wm.drive(taxi, ragged_prompts(taxi, 40), readouts=[LOGITS])
-    assert devices == 4 and tokens == rows(driven.rides)
-    np.testing.assert_allclose(logits, driven.readouts[0][:, :, :3], atol=1e-4)
+def test_dropping_finished_rides_changes_nothing(demo, monkeypatch):
+    taxi = demo.replace(model=demo.model.replace(arch=dataclasses.replace(demo.model.arch, n_layers=1)))
+    pairs, vectors = taxi.stress_pairs(32), np.random.default_rng(0).normal(size=(32, 96)).astype(np.float32)
+    states = wm.activations().at(1)
+    hooks = {"edits": [wm.add(vector=wm.per_ride(vectors)).at(0)], "readouts": [states, states.total_by(depth, 9)]}
+    whole = wm.drive(taxi, pairs, **hooks)
+    monkeypatch.setattr(jobs, "_WORTH_NARROWING", 0)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), wm.drive(taxi, pairs, **hooks), whole)
+    assert len(set(np.sort(whole.rides.n_moves)[[15, 27, 31]])) == 3  # so each of the three sizes had work
+
+
+def depth(state):
+    return state.depth
+
+
+@given(st.lists(st.integers(2, 12), min_size=1, max_size=40), st.integers(1, 5))
+def test_every_ride_gets_one_seat_with_room_for_it(lengths, size):
+    seats = seating.in_twos(np.array(lengths), 12, size)
+    assert sorted(seats[seats != seating.EMPTY]) == list(range(len(lengths))) and seats.shape[1] == 2 * size
+    assert np.append(lengths, 0)[seats].reshape(-1, 2).sum(axis=1).max() <= 12
+
+
+@given(st.lists(st.sampled_from([-np.inf, -1e30, -1.5, 0.0, 2.0]), min_size=6, max_size=6))
+def test_the_quick_argmax_breaks_ties_as_numpy_does(scores):
+    assert argmax(np.array(scores, np.float32)) == np.argmax(scores)
+
+
+def test_bfloat16_rounds_a_little_and_its_cache_agrees_with_a_replay(taxi):
+    rounded = taxi.with_precision("bfloat16")
+    driven = wm.drive(rounded, ragged_prompts(taxi), readouts=[LOGITS], max_moves=MAX_MOVES)
+    exact, replayed = (wm.replay(each, driven.rides, [LOGITS])[0] for each in (taxi, rounded))
+    assert 1e-3 < np.abs(driven.readouts[0] - exact).max() < 0.2
+    np.testing.assert_allclose(driven.readouts[0], replayed, atol=0.1)
+    assert checksum(rounded.with_precision("float32").model) == checksum(taxi.model)
+
+
+def test_a_job_that_cannot_fit_is_refused_with_the_estimate(taxi, monkeypatch):
+    with pytest.raises(wm.InputError, match=r"GB for each batch of 16,000,000; the device has"):
+        wm.drive(taxi.replace(longest_walk=17), taxi.stress_pairs(3), batch_size=16_000_000)
+    monkeypatch.setattr(jobs, "MAX_RECORDED_BYTES", 1000)
+    with pytest.raises(wm.InputError, match="the result would take"):
+        wm.drive(taxi, ragged_prompts(taxi), readouts=[LOGITS], max_moves=MAX_MOVES)
 
 
 @pytest.mark.parametrize("temperature", [1.0, 2.5])

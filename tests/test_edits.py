@@ -152,10 +152,24 @@ def test_driving_on_from_a_fork_equals_driving_the_prompt(either_taxi):
     assert rows(direct.rides) != rows(wm.rollout(either_taxi, prompts, max_moves=MAX_MOVES, seed=4).rides)
 
 
-def test_an_edit_can_be_differentiated_through_a_read(taxi):
+def test_attention_patterns_match_the_reference_in_every_kind_of_pass(taxi):
+    prompts, pattern = ragged_prompts(taxi), wm.activations().at([2], "attn_pattern")
+    driven = wm.drive(taxi, prompts, readouts=[pattern], max_moves=MAX_MOVES)
+    (replayed,), (last,) = wm.replay(taxi, prompts, [pattern]), wm.replay_last(taxi, prompts, [pattern])
+    from_fork = wm.rollout(taxi, wm.fork(taxi, prompts), readouts=[pattern], max_moves=MAX_MOVES).readouts[0]
+    for row, tokens in enumerate(rows(prompts)):
+        n, expected = len(tokens), reference.forward(taxi.model, tokens)[1]["attn_pattern", 2]
+        for whole in (driven.readouts[0], replayed):
+            np.testing.assert_allclose(whole[row, :n, 0, :, :n], expected, atol=1e-5)
+        for newest in (last[row, 0], from_fork[row, n - 1, 0]):
+            np.testing.assert_allclose(newest, np.pad(expected[-1], ((0, 0), (0, newest.shape[1] - n))), atol=1e-5)
+
+
+@pytest.mark.parametrize("run", [wm.read, lambda taxi, rides, *a, **k: wm.branch(taxi, wm.fork(taxi, rides), *a, **k)])
+def test_an_edit_can_be_differentiated_through(taxi, run):
     def north_logit(strength):
         edit = wm.add(vector=VECTOR, strength=strength).at(1)
-        return wm.read(taxi, ragged_prompts(taxi), [LOGITS], edits=[edit])[0][0, 1, 0]
+        return run(taxi, ragged_prompts(taxi), [LOGITS], edits=[edit])[0][3, ..., 0].sum()
 
     assert float(jax.grad(north_logit)(0.5)) == pytest.approx(
         float(north_logit(0.51) - north_logit(0.49)) / 0.02, rel=0.02
@@ -169,6 +183,7 @@ def test_an_edit_can_be_differentiated_through_a_read(taxi):
         (lambda add: add.at(-1), "layer -1 is out of range"),
         (lambda add: add.at(0, "attn_out"), "layers 1 to 3"),
         (lambda add: add.at(1, "resid_pre"), "unknown site 'resid_pre'"),
+        (lambda add: add.at(1, "attn_pattern"), "the sites of edits are"),
         (lambda add: add.at(1.5), "whole numbers"),
         (lambda add: add, "has no layer"),
         (lambda add: add.at(1).when(-1), "negative"),

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,11 +11,9 @@ import jax
 from wmjax import hosts
 from wmjax.files import cache_folder
 
-_CPU_TUNING = {
-    # Small reductions are slower in the library kernels than fused by XLA itself.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,
-}
+_CPU_TUNING: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# Training's small reductions are slower in the library kernels than fused by XLA itself. Large ones are not.
+_CPU_TRAINING = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
 def cores() -> int:
@@ -39,15 +38,22 @@ def one_device_per_core(most: int = 8) -> None:
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(training: bool = False) -> dict[str, Any]:
     """For an outermost `jit`. The options are experimental, so an XLA that lacks them gets none."""
     if jax.default_backend() != "cpu":
         return {}
+    options = _CPU_TUNING | (_CPU_TRAINING if training else {})
     try:
-        jax.jit(abs, compiler_options=_CPU_TUNING).lower(0).compile()
+        jax.jit(abs, compiler_options=options).lower(0).compile()
     except jax.errors.JaxRuntimeError:
         return {}
-    return _CPU_TUNING
+    return options
+
+
+@functools.cache
+def outermost_jit(function: Callable[..., Any], *static: str) -> Any:
+    """`jax.jit` with the compiler's tuning, which a nested `jit` may not carry."""
+    return jax.jit(function, static_argnames=static, compiler_options=compiler_options())
 
 
 def set_up() -> None:

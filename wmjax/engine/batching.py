@@ -1,6 +1,7 @@
 """Running a compiled function over many rides in batches that fit memory, on every core, device and host."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +11,9 @@ import jax
 import numpy as np
 
 from wmjax import hosts, runtime
-from wmjax.engine.hooks import PerRide, map_per_ride
 from wmjax.engine.readouts import Totals
-from wmjax.errors import InputError, require_between
-from wmjax.pytree import take
+from wmjax.engine.seating import EMPTY
+from wmjax.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -36,13 +36,15 @@ def lanes(model_bytes: int) -> list[Any]:
     )
 
 
-def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int) -> int:
+def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int, fewest: int = 1) -> int:
     """A CPU gains nothing from more than `enough_on_cpu` rows; an accelerator takes all that fit."""
     free = (runtime.device_bytes() - bytes_shared) * jax.local_device_count() / len(lanes(bytes_shared))
     most = enough_on_cpu * (1 if jax.default_backend() == "cpu" else 64)
-    if bytes_per_row > free:
+    if fewest * bytes_per_row > free:
         raise InputError(
-            f"one ride needs about {bytes_per_row / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is left for it"
+            f"the job needs about {bytes_shared / 1e9:,.1f} GB for the model and settings and "
+            f"{fewest * bytes_per_row / 1e9:,.1f} GB for each batch of {fewest:,}; "
+            f"the device has {runtime.device_bytes() / 1e9:,.1f} GB"
         )
     return hosts.agreed(int(np.clip(_MEMORY_SHARE * free // max(bytes_per_row, 1), 1, most)))
 
@@ -56,18 +58,6 @@ def batch_size_for(n: int, most: int, model_bytes: int) -> int:
 
 def n_bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype"))
-
-
-def chunks(n: int, size: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Row numbers and how many are real. The last chunk repeats its last row, to keep one compiled shape."""
-    require_between("the batch size", size, 1, 2**24)
-    for start in range(0, n, size):
-        yield np.minimum(np.arange(start, start + size), n - 1), min(size, n - start)
-
-
-def for_rows(tree: Any, rows: np.ndarray) -> Any:
-    """`tree` with its per-ride settings narrowed to these rows."""
-    return map_per_ride(lambda marked: PerRide(take(marked.values, rows)), tree)
 
 
 def in_parallel(work: Callable[[Any, Any], Result], shared: Any, jobs: Iterable[Any]) -> Iterator[Result]:
@@ -106,24 +96,22 @@ def is_totals(node: Any) -> bool:
     return isinstance(node, Totals)
 
 
-def gather(results: Iterable[Any], n: int) -> Any:
-    """Join the batches' results: `Totals` add up in double precision, and the rest fills `n` rows."""
-    joined, filled = None, 0
+def gather(results: Iterable[Any], n: int, seats: Iterable[np.ndarray]) -> Any:
+    """Join the batches' results: `Totals` add up in double precision, and the rest fills `n` rows as seated."""
+    joined = None
 
     def blank(part: Any) -> Any:
         if is_totals(part):
             return jax.tree.map(lambda x: np.zeros(x.shape, np.result_type(x.dtype, np.int64)), part)
         return np.empty((n, *part.shape[1:]), part.dtype)
 
-    def merge(whole: Any, part: Any) -> Any:
+    def merge(rows: np.ndarray, whole: Any, part: Any) -> Any:
         if is_totals(part):
             return jax.tree.map(lambda total, more: np.add(total, more, out=total), whole, part)
-        whole[filled : filled + len(part)] = part[: n - filled]
+        whole[rows[rows != EMPTY]] = part[rows != EMPTY]
         return whole
 
-    for result in results:
+    for result, rows in zip(results, seats, strict=True):
         joined = jax.tree.map(blank, result, is_leaf=is_totals) if joined is None else joined
-        joined = jax.tree.map(merge, joined, result, is_leaf=is_totals)
-        rows = [part for part in jax.tree.leaves(result, is_leaf=is_totals) if not is_totals(part)]
-        filled += len(rows[0]) if rows else 0
+        joined = jax.tree.map(functools.partial(merge, rows), joined, result, is_leaf=is_totals)
     return joined

@@ -8,21 +8,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from wmjax.engine.edits import Edit
+from wmjax.engine.hooks import PATTERN
 from wmjax.engine.unbatched import anywhere
 from wmjax.model import Model, Site
-from wmjax.model.attention import KeysValues, attend_causally
+from wmjax.model.attention import Pattern, attend_causally
 from wmjax.model.interface import Heads, Residual
 from wmjax.pytree import Pytree
 from wmjax.rides import State
 
-Attention = Callable[[int, Heads, Heads, Heads], tuple[Heads, KeysValues | None]]
-"""(layer, queries, keys, values) to the attention's output and whatever it wants kept."""
+Attention = Callable[[int, Heads, Heads, Heads], tuple[Heads, Pattern | None, Any]]
+"""(layer, queries, keys, values) to the attention's output, its pattern if that is wanted, and whatever it keeps."""
 
 
 class Pass(Pytree):
     """XLA drops whatever the caller does not use."""
 
-    activations: dict[str, list[Residual]]  # by site, then layer; layer 0 has zeros for attention and MLP
+    activations: dict[str, list[Residual]]  # by site, then layer; layer 0 has zeros for the sites inside a block
     kept: list[Any]
 
     @property
@@ -30,8 +31,12 @@ class Pass(Pytree):
         return self.activations["resid_post"][-1]
 
 
-def within_rides(state: State) -> Attention:
-    return lambda layer, q, k, v: (attend_causally(q, k, v, state.position), None)
+def within_rides(state: State, patterns: bool = False) -> Attention:
+    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, None]:
+        mixed, pattern = attend_causally(q, k, v, state.position)
+        return mixed, pattern if patterns else None, None
+
+    return attention
 
 
 def forward(
@@ -52,13 +57,15 @@ def forward(
                 h = new if editable is None else jnp.where(editable[..., None], new, h)
         return h
 
-    def run_block(layer: int, h: Residual) -> tuple[Residual, dict[Site, Residual], KeysValues | None]:
-        writes: dict[Site, Residual] = {}
+    def run_block(layer: int, h: Residual) -> tuple[Residual, dict[str, Array], Any]:
+        writes: dict[str, Array] = {}
         kept = None
 
         def attend(q: Heads, k: Heads, v: Heads) -> Heads:
             nonlocal kept
-            mixed, kept = attention(layer, q, k, v)
+            mixed, pattern, kept = attention(layer, q, k, v)
+            if pattern is not None:
+                writes[PATTERN] = pattern
             return mixed
 
         def tap(site: Site, write: Residual) -> Residual:
@@ -68,7 +75,7 @@ def forward(
         with jax.named_scope(f"block_{layer}"):
             return model.block(layer, h, state, attend, tap), writes, kept
 
-    def maybe_run_block(layer: int, h: Residual) -> tuple[Residual, dict[Site, Residual], KeysValues | None]:
+    def maybe_run_block(layer: int, h: Residual) -> tuple[Residual, dict[str, Array], Any]:
         if needed is None:
             return run_block(layer, h)
 
@@ -85,11 +92,11 @@ def forward(
         return h
 
     h = edited(0, "resid_post", checked(model.embed(state) if known is None else known[0]))
-    result = Pass({"resid_post": [h], "attn_out": [jnp.zeros_like(h)], "mlp_out": [jnp.zeros_like(h)]}, [])
+    result = Pass({"resid_post": [h]}, [])
     for layer in range(1, model.n_layers + 1):
         h, writes, kept = maybe_run_block(layer, h)
         h = edited(layer, "resid_post", h)
         for site, activation in (writes | {"resid_post": h}).items():
-            result.activations[site].append(activation)
+            result.activations.setdefault(site, [jnp.zeros_like(activation)]).append(activation)
         result.kept.append(kept)
     return result

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, Self, get_args
+from typing import Any, ClassVar, Self, get_args
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from wmjax.model import Site
 from wmjax.pytree import Pytree, static, take
 from wmjax.rides import State
 
-SITES: tuple[Site, ...] = get_args(Site)
+PATTERN = "attn_pattern"
 Integers = int | Iterable[int] | Int[ArrayLike, "*n"]
 
 
@@ -43,10 +43,19 @@ def map_per_ride(function: Callable[[Any], Any], tree: Any) -> Any:
     return jax.tree.map(lambda x: function(x) if _is_per_ride(x) else x, tree, is_leaf=_is_per_ride)
 
 
+def for_rows(tree: Any, rows: Int[Array | np.ndarray, "n"]) -> Any:
+    """`tree` with its per-ride settings narrowed to these rows."""
+    return map_per_ride(lambda marked: PerRide(take(marked.values, rows)), tree)
+
+
+def per_ride_values(tree: Any) -> list[Any]:
+    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=_is_per_ride) if _is_per_ride(leaf)]
+
+
 def require_one_per_ride(tree: Any, n_rides: int) -> None:
-    for marked in filter(_is_per_ride, jax.tree.leaves(tree, is_leaf=_is_per_ride)):
-        if np.shape(marked.values)[:1] != (n_rides,):
-            raise InputError(f"a per_ride value has shape {np.shape(marked.values)} for {n_rides} rides")
+    for values in per_ride_values(tree):
+        if np.shape(values)[:1] != (n_rides,):
+            raise InputError(f"a per_ride value has shape {np.shape(values)} for {n_rides} rides")
 
 
 def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> Any:
@@ -75,10 +84,14 @@ class Hook(Pytree):
     layers: Int[Array | np.ndarray, "n"] | None = None
     site: str = static(default="resid_post")
 
-    def at(self, layer: Integers, site: Site = "resid_post") -> Self:
+    sites: ClassVar[tuple[str, ...]] = get_args(Site)
+
+    def at(self, layer: Integers, site: str = "resid_post") -> Self:
         """Layer L is the residual after L blocks, or what block L's attention or MLP adds to it."""
-        if site not in SITES:
-            raise InputError(f"unknown site {site!r}; the sites are {', '.join(SITES)}")
+        if site not in self.sites:
+            raise InputError(
+                f"unknown site {site!r}; the sites of {type(self).__name__.lower()}s are {', '.join(self.sites)}"
+            )
         return self.replace(layers=integers("layer", layer), site=site)
 
     def placed_layers(self) -> Int[Array | np.ndarray, "n"]:

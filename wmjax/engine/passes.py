@@ -12,13 +12,13 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward, within_rides
-from wmjax.engine.hooks import Hook, require_one_per_ride
-from wmjax.engine.readouts import LOGITS, Readout, Totals, read_all
+from wmjax.engine.hooks import PATTERN, Hook, require_one_per_ride
+from wmjax.engine.readouts import LOGITS, Readout, Totals, read_all, reads
 from wmjax.errors import InputError
 from wmjax.model import Model, Taxi
-from wmjax.model.attention import KeysValues, attend_causally, attend_to_cache, whole_pages
+from wmjax.model.attention import Earlier, Pattern, attend_back, attend_causally
 from wmjax.model.interface import Heads
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, take
 from wmjax.rides import END, Rides, State, follow
 
 full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
@@ -30,7 +30,7 @@ class Prefix(Pytree):
     rides: Rides
     state: State  # at the last token, shaped (rides, 1)
     residuals: Float[Array, "layers+1 rides 1 width"]  # of the last token
-    cache: list[KeysValues]  # of the tokens before it
+    cache: list[list[Earlier]]  # the keys and values of the tokens before it
 
     def __len__(self) -> int:
         return len(self.rides)
@@ -59,6 +59,22 @@ def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequen
     return _read(taxi, rides, tuple(readouts), tuple(edits))
 
 
+@full_precision
+def read_in_twos(taxi: Taxi, rides: Rides, hooks: tuple[Sequence[Edit], Sequence[Readout]]) -> list[Any]:
+    """`read`, with each second ride put in the padding of the one before it. The caller sees to it that it fits."""
+    apart, column = follow(taxi.world, rides), jnp.arange(rides.tokens.shape[1])
+    taken = apart.live[::2].sum(axis=1, keepdims=True)
+    second = column >= taken
+    state = take(apart, (2 * jnp.arange(len(taken))[:, None] + second, column - taken * second))
+    offset = jnp.stack([0 * taken, taken], axis=1).reshape(-1, 1)
+    place = jnp.arange(len(rides))[:, None] // 2, jnp.where(apart.live, column + offset, len(column))
+    values = _read_states(taxi.model.prepare(rides.goal), state, hooks[1], hooks[0])
+    return [
+        each if isinstance(each, Totals) else jax.tree.map(lambda x: x.at[place].get(mode="fill", fill_value=0), each)
+        for each in values
+    ]
+
+
 def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
     """Read the rides once, for `branch` or `rollout` to go on from. `edits` act before the last token.
 
@@ -84,10 +100,15 @@ def _deepest(model: Model, readouts: Sequence[Readout]) -> Int[Array, ""]:
 @jax.jit
 @full_precision
 def _read(taxi: Taxi, rides: Rides, readouts: tuple[Readout, ...], edits: tuple[Edit, ...]) -> list[Any]:
-    model, state = taxi.model.prepare(rides.goal), follow(taxi.world, rides)
-    all_needed = any(each.site == LOGITS for each in readouts)
-    needed = None if all_needed else jnp.arange(model.n_layers + 1) <= _deepest(model, readouts)
-    return read_all(readouts, model, forward(model, state, within_rides(state), edits, needed), state)
+    return _read_states(taxi.model.prepare(rides.goal), follow(taxi.world, rides), readouts, edits)
+
+
+def _read_states(model: Model, state: State, readouts: Sequence[Readout], edits: Sequence[Edit]) -> list[Any]:
+    patterns = reads(readouts, PATTERN)
+    needed = (
+        None if patterns or reads(readouts, LOGITS) else jnp.arange(model.n_layers + 1) <= _deepest(model, readouts)
+    )
+    return read_all(readouts, model, forward(model, state, within_rides(state, patterns), edits, needed), state)
 
 
 @jax.jit
@@ -97,11 +118,11 @@ def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
     n_rides, n_tokens = rides.tokens.shape
     rows, last = jnp.arange(n_rides), (state.live.sum(axis=1) - 1).clip(0)
     rides = rides.replace(tokens=jnp.where(state.live, rides.tokens, END), length=last + 1)
-    source = jnp.arange(whole_pages(n_tokens - 1))[:, None] - (n_tokens - 1) + last
+    slots = (jnp.arange(1 - n_tokens, 0) + last[:, None]).clip(0)
 
-    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, KeysValues]:
-        slots = jnp.clip(source, 0, last - 1)
-        return attend_causally(q, k, v, state.position), (k[rows, slots], v[rows, slots])
+    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, None, list[Earlier]]:
+        earlier = [x[rows[:, None], slots].swapaxes(1, 2) for x in (k, v)]
+        return attend_causally(q, k, v, state.position)[0], None, earlier
 
     def at_last(x: Array) -> Array:
         return x[rows, last][:, None]
@@ -116,14 +137,15 @@ def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
 def _branch(taxi: Taxi, prefix: Prefix, readouts: tuple[Readout, ...], edits: tuple[Edit, ...]) -> list[Any]:
     model, state = taxi.model.prepare(prefix.rides.goal), prefix.state
 
-    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, None]:
-        return attend_to_cache(q, k, v, prefix.cache[layer - 1], prefix.cursor, state.position), None
+    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, None]:
+        mixed, pattern = attend_back(q, k, v, *prefix.cache[layer - 1], state.position)
+        return mixed, pattern if reads(readouts, PATTERN) else None, None
 
     # The prefix holds residuals only, so a hook inside a block has that block run again.
     inside = [each for each in readouts if each.site not in ("resid_post", LOGITS)]
     starts = [hook.placed_layers() + (hook.site == "resid_post") for hook in (*edits, *inside)]
     first = jnp.concatenate([jnp.array([model.n_layers + 1]), *starts]).min()
     layer = jnp.arange(model.n_layers + 1)
-    needed = (layer >= first) & (layer <= _deepest(model, readouts))
+    needed = None if reads(readouts, PATTERN) else (layer >= first) & (layer <= _deepest(model, readouts))
     values = read_all(readouts, model, forward(model, state, attention, edits, needed, prefix.residuals), state)
     return [each if isinstance(each, Totals) else jax.tree.map(lambda x: x[:, 0], each) for each in values]

@@ -11,9 +11,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine.forward import Pass
-from wmjax.engine.hooks import At, Hook, over_tokens
+from wmjax.engine.hooks import PATTERN, At, Hook, over_tokens
 from wmjax.model import Model
 from wmjax.pytree import Pytree, static
+from wmjax.reductions import argmax
 from wmjax.rides import N_ACTIONS, State
 
 LOGITS = "logits"
@@ -51,6 +52,8 @@ class Readout(Hook):
     outer: bool = static(default=False)
     first_words: int | None = static(default=None)
 
+    sites = (*Hook.sites, PATTERN)  # a pattern is (heads, positions): how much a token attends to each position
+
     def at_logits(self, *, actions_only: bool = False) -> Self:
         """Read the output logits, or more cheaply just the nine actions'. The result has no layer axis."""
         return self.replace(layers=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
@@ -83,7 +86,7 @@ class Readout(Hook):
         else:
             layers = jnp.asarray(self.placed_layers())
             chosen = jnp.stack(result.activations[self.site])[layers]
-            chosen = jnp.where(self.out_of_range(model.n_layers)[:, None, None, None], jnp.nan, chosen)
+            chosen = jnp.where(_along(jnp.asarray(self.out_of_range(model.n_layers)), chosen), jnp.nan, chosen)
             values = jax.vmap(one_layer, out_axes=2)(chosen, layers)
         return self._record(values, state) if self.label is None else self._total(values, state)
 
@@ -117,6 +120,10 @@ def readout(function: Callable[..., Any]) -> Callable[..., Readout]:
     return make
 
 
+def reads(readouts: Sequence[Readout], site: str) -> bool:
+    return any(each.site == site for each in readouts)
+
+
 def read_all(readouts: Sequence[Readout], model: Model, result: Pass, state: State) -> list[Any]:
     return [each.read(model, result, state) for each in readouts]
 
@@ -135,4 +142,4 @@ def logit_lens(h: Float[Array, "width"], at: At, *, model: Model) -> Float[Array
 @readout
 def top_token(logits: Float[Array, "words"], at: At) -> Int[Array, ""]:
     """For use with `at_logits`."""
-    return jnp.argmax(logits)
+    return argmax(logits)

@@ -12,15 +12,17 @@ from jaxtyping import Array, Bool, Int
 from wmjax.draws import key_for
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward
+from wmjax.engine.hooks import PATTERN, for_rows
 from wmjax.engine.passes import Prefix, full_precision, require_usable
 from wmjax.engine.policies import Policy, Sample
-from wmjax.engine.readouts import Readout, Totals, read_all
+from wmjax.engine.readouts import Readout, Totals, read_all, reads
 from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError, require_between
 from wmjax.model import Model, Taxi
-from wmjax.model.attention import KeysValues, attend_to_cache, whole_pages
+from wmjax.model.attention import Pattern
+from wmjax.model.cache import Cache
 from wmjax.model.interface import Heads
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, take
 from wmjax.rides import END, Outcome, Rides, State
 from wmjax.rides.state import start, step
 from wmjax.settings import MAX_SEED
@@ -65,7 +67,7 @@ def rollout(
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     require_drivable(taxi, len(prompts), edits, readouts, policy, max_moves, seed)
     policy = Sample() if policy is None else policy
-    return _rollout(taxi, prompts, tuple(edits), tuple(readouts), policy, seed, max_moves)
+    return drive_batch(taxi, prompts, tuple(edits), tuple(readouts), policy, seed, max_moves)
 
 
 def require_drivable(
@@ -92,71 +94,105 @@ def require_drivable(
 class _Loop(Pytree):
     cursor: Int[Array, ""]  # the cache slot of the token in `state`
     state: State
-    cache: list[KeysValues]
+    cache: list[Cache]
     rides: Rides
     readings: list[Any]
 
 
-@functools.partial(jax.jit, static_argnames="max_moves")
+@functools.partial(jax.jit, static_argnames=("max_moves", "narrower"))
 @full_precision
-def _rollout(
+def drive_batch(
     taxi: Taxi,
     prompts: Rides | Prefix,
-    edits: tuple[Edit, ...],
-    readouts: tuple[Readout, ...],
+    edits: Sequence[Edit],
+    readouts: Sequence[Readout],
     policy: Policy,
     seed: int,
     max_moves: int,
+    narrower: tuple[int, ...] = (),
 ) -> Driven:
-    loop = _first_loop(taxi.model, prompts, max_moves)
-    model, rows = taxi.model.prepare(loop.rides.goal), jnp.arange(len(prompts))
+    """`rollout` without its checks. Once no more rides go on than a size in `narrower`, the batch shrinks to it."""
 
-    def read_token(loop: _Loop) -> tuple[Array, list[KeysValues], list[Any]]:
-        state = jax.tree.map(lambda field: field[:, None], loop.state)
+    def finish(loop: _Loop, hooks: tuple[Any, Any], narrower: tuple[int, ...]) -> _Loop:
+        model = taxi.model.prepare(loop.rides.goal)
+        advance = functools.partial(_advance, taxi.replace(model=model), *hooks, policy, seed, max_moves)
+        if readouts and not loop.readings:
+            shapes = jax.eval_shape(_read_token, model, *hooks, loop)[2]
+            loop = loop.replace(readings=[_blank(each, loop.rides.tokens.shape[1]) for each in shapes])
+        fewer = narrower[0] if narrower else 0
+        loop = jax.lax.while_loop(lambda loop: anywhere(loop.state.live.sum() > fewer), advance, loop)
+        if not fewer:
+            return loop
+        rows = jnp.argsort(~loop.state.live)[:fewer]
+        return _merged(loop, rows, finish(_narrowed(loop, rows), for_rows(hooks, rows), narrower[1:]))
 
-        def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, KeysValues]:
-            write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=loop.cursor, axis=0)
-            cache = jax.tree.map(write, loop.cache[layer - 1], (k[:, 0].astype(float), v[:, 0].astype(float)))
-            return attend_to_cache(q, k, v, cache, loop.cursor, state.position), cache
-
-        result = forward(model, state, attention, edits)
-        return model.unembed(result.last[:, 0]), result.kept, read_all(readouts, model, result, state)
-
-    def choose(logits: Array, state: State) -> Array:
-        return policy(logits, state, taxi.world, key_for(seed, "drive", state.ride, state.position))
-
-    def advance(loop: _Loop) -> _Loop:
-        state, rides, slot = loop.state, loop.rides, loop.state.position + 1
-        logits, cache, values = read_token(loop)
-        given = slot < rides.length  # a longer prompt is fed along with the others' own moves
-        token = jnp.where(given, rides.tokens[rows, slot], jax.vmap(choose)(logits, state))
-        present = state.live & (given | (state.depth < max_moves) | (token >= END))
-        tokens = (
-            jnp.asarray(rides.tokens).at[rows, jnp.where(present, slot, rides.tokens.shape[1])].set(token, mode="drop")
-        )
-        rides = rides.replace(tokens=tokens, length=rides.length + (present & ~given))
-        readings = [_keep(*pair, state) for pair in zip(loop.readings, values, strict=True)]
-        return _Loop(loop.cursor + 1, step(taxi.world, state, token, present), cache, rides, readings)
-
-    if readouts:
-        shapes = jax.eval_shape(read_token, loop)[2]
-        loop = loop.replace(readings=[_blank(each, loop.rides.tokens.shape[1]) for each in shapes])
-    loop = jax.lax.while_loop(lambda loop: anywhere(loop.state.live), advance, loop)
+    loop = finish(_first_loop(taxi, prompts, max_moves), (edits, readouts), narrower)
     return Driven(loop.rides, loop.state.outcome, loop.state.node, loop.readings)
 
 
-def _first_loop(model: Model, prompts: Rides | Prefix, max_moves: int) -> _Loop:
+def _read_token(
+    model: Model, edits: Sequence[Edit], readouts: Sequence[Readout], loop: _Loop
+) -> tuple[Array, list[Cache], list[Any]]:
+    state = jax.tree.map(lambda field: field[:, None], loop.state)
+
+    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, Cache]:
+        cache, where = loop.cache[layer - 1].written(loop.cursor, k, v), (loop.cursor, state.position)
+        pattern = cache.pattern(q, *where, loop.rides.tokens.shape[1]) if reads(readouts, PATTERN) else None
+        return cache.attend(q, *where), pattern, cache
+
+    result = forward(model, state, attention, edits)
+    return model.unembed(result.last[:, 0]), result.kept, read_all(readouts, model, result, state)
+
+
+def _advance(
+    taxi: Taxi,
+    edits: Sequence[Edit],
+    readouts: Sequence[Readout],
+    policy: Policy,
+    seed: int,
+    max_moves: int,
+    loop: _Loop,
+) -> _Loop:
+    def choose(logits: Array, state: State) -> Array:
+        return policy(logits, state, taxi.world, key_for(seed, "drive", state.ride, state.position))
+
+    state, rides, slot, rows = loop.state, loop.rides, loop.state.position + 1, jnp.arange(len(loop.rides))
+    logits, cache, values = _read_token(taxi.model, edits, readouts, loop)
+    given = slot < rides.length  # a longer prompt is fed along with the others' own moves
+    token = jnp.where(given, rides.tokens[rows, slot], jax.vmap(choose)(logits, state))
+    present = state.live & (given | (state.depth < max_moves) | (token >= END))
+    tokens = rides.tokens.at[rows, jnp.where(present, slot, rides.tokens.shape[1])].set(token, mode="drop")
+    rides = rides.replace(tokens=tokens, length=rides.length + (present & ~given))
+    readings = [_keep(*pair, state) for pair in zip(loop.readings, values, strict=True)]
+    return _Loop(loop.cursor + 1, step(taxi.world, state, token, present), cache, rides, readings)
+
+
+def _first_loop(taxi: Taxi, prompts: Rides | Prefix, max_moves: int) -> _Loop:
     rides = prompts.rides if isinstance(prompts, Prefix) else prompts
     if rides.tokens.shape[1] > max_moves + 3:
         raise InputError(f"the prompts hold {rides.tokens.shape[1] - 2} moves, more than max_moves={max_moves}")
     cursor = prompts.cursor if isinstance(prompts, Prefix) else 0
-    shape = whole_pages(cursor + max_moves + 2), len(rides), model.n_heads, model.width // model.n_heads
-    cache = [(jnp.zeros(shape), jnp.zeros(shape)) for _ in range(model.n_layers)]
+    token_shape = len(rides), taxi.model.n_heads, taxi.model.width // taxi.model.n_heads
+    cache = [Cache.empty(cursor + max_moves + 2, token_shape, taxi.precision)] * taxi.n_layers
     state = start(rides)
     if isinstance(prompts, Prefix):
-        cache = jax.tree.map(lambda empty, known: empty.at[:cursor].set(known[:cursor]), cache, prompts.cache)
+        cache = [empty.starting_with(*known) for empty, known in zip(cache, prompts.cache, strict=True)]
         state = jax.tree.map(lambda field: field[:, 0], prompts.state)
     return _Loop(jnp.array(cursor), state, cache, rides.resized(max_moves + 3), [])
+
+
+def _narrowed(loop: _Loop, rows: Int[Array, "fewer"]) -> _Loop:
+    readings = [each if isinstance(each, Totals) else take(each, rows) for each in loop.readings]
+    cache = [each.for_rides(rows) for each in loop.cache]
+    return _Loop(loop.cursor, take(loop.state, rows), cache, take(loop.rides, rows), readings)
+
+
+def _merged(loop: _Loop, rows: Int[Array, "fewer"], finished: _Loop) -> _Loop:
+    def merge(whole: Any, part: Any) -> Any:
+        return part if isinstance(part, Totals) else jax.tree.map(lambda x, new: x.at[rows].set(new), whole, part)
+
+    readings = list(map(merge, loop.readings, finished.readings))
+    return _Loop(loop.cursor, merge(loop.state, finished.state), [], merge(loop.rides, finished.rides), readings)
 
 
 def _blank(shapes: Any, n_tokens: int) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from wmjax import progress
-from wmjax.engine import batching
+from wmjax.engine import batching, seating
 from wmjax.engine.passes import full_precision
 from wmjax.errors import InputError
 from wmjax.intervals import Estimate, means_table
@@ -98,16 +98,17 @@ def sweep(
     columns = np.unravel_index(np.arange(n_cells), shape)
     cells = {name: grid_axes[name][column] for name, column in zip(order, columns, strict=True)}
 
-    def work(constants: tuple[Taxi, dict[str, Any]], chunk: tuple[np.ndarray, int]) -> Any:
-        batch = _prepare(prepare, constants[0], take(items, chunk[0]))
+    def work(constants: tuple[Taxi, dict[str, Any]], rows: np.ndarray) -> Any:
+        batch = _prepare(prepare, constants[0], take(items, rows))
         parts = [
             jax.device_get(_run_cells(trial, *constants, batch, take(cells, cell_rows)))
-            for cell_rows, _ in batching.chunks(n_cells, cells_at_once)
+            for cell_rows in seating.in_order(n_cells, cells_at_once)
         ]
         return jax.tree.map(lambda *x: np.concatenate(x)[:n_cells].swapaxes(0, 1), *parts)
 
-    results = batching.in_parallel(work, (taxi, shared), batching.chunks(n_items, items_at_once))
-    by_item = batching.gather(progress.track(results, "Sweeping", -(-n_items // items_at_once)), n_items)
+    seats = seating.in_order(n_items, items_at_once)
+    results = batching.in_parallel(work, (taxi, shared), seats)
+    by_item = batching.gather(progress.track(results, "Sweeping", len(seats)), n_items, seats)
 
     def arrange(x: np.ndarray) -> np.ndarray:
         sources = [1 + order.index(name) for name in grid_axes] + [0]

@@ -39,8 +39,7 @@ def more_stress_pairs(study: Study, n: int, purpose: str) -> Rides:
     """Any number of them. Given pairs come up again, each time with new draws."""
     if study.pairs is None:
         return study.taxi.stress_pairs(n, seed=study.seed_for(purpose))
-    chosen = study.pairs[study.rng(purpose).integers(len(study.pairs), size=n)]
-    return Rides.of(chosen.tokens, chosen.length)
+    return study.pairs[study.rng(purpose).integers(len(study.pairs), size=n)].renumbered()
 
 
 def _shares(driven: Driven) -> dict[str, float]:

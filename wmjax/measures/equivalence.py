@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from wmjax.engine import At, Truncated, drive, per_ride, readout, replay
 from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, require_some
+from wmjax.pytree import take
 from wmjax.rides import END, Outcome, Rides, follow, outcomes
 from wmjax.rides.batch import shifted
 from wmjax.rides.pairs import pairs_within, walks_into
@@ -21,6 +22,7 @@ from wmjax.world import NO_STREET
 COMPRESSION_SAMPLES = 30
 DISTINCTION_SAMPLES = 5
 SUFFIX_MOVES = 5
+_ROUNDS = 2, 8
 Suffixes = tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]  # tokens, and how many count
 
 
@@ -68,8 +70,13 @@ def _n_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Int[np.nda
 
 def all_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Bool[np.ndarray, "trials"]:
     """Whether every token of a trial's continuations stays above ε after its prefix."""
-    whole = _n_accepted(study, prefixes.repeated(COMPRESSION_SAMPLES), suffixes) == suffixes[1]
-    return whole.reshape(len(prefixes), -1).all(axis=1)
+    passes = np.ones(len(prefixes), bool)
+    for samples in np.split(np.arange(COMPRESSION_SAMPLES), _ROUNDS):  # a trial that has failed is read no further
+        if passes.any():
+            trial = np.repeat(np.flatnonzero(passes), len(samples))
+            rows = trial * COMPRESSION_SAMPLES + np.resize(samples, len(trial))
+            passes[trial[_n_accepted(study, prefixes[trial], take(suffixes, rows)) < suffixes[1][rows]]] = False
+    return passes
 
 
 def compression(study: Study) -> Iterator[Indicator]:

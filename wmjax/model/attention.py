@@ -1,68 +1,46 @@
-"""Causal attention over whole rides, and over a cache one token at a time."""
+"""Causal attention within rides that are read whole, and from a last token back to such a ride."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from wmjax.model.interface import Heads
 from wmjax.rides import IMPOSSIBLE
 
-Slots = Float[Array, "slots rides heads head_width"]  # time first, so that a step writes one contiguous slab
-KeysValues = tuple[Slots, Slots]
-
-_CPU_PAGE = 8
+Pattern = Float[Array, "rides tokens heads positions"]
+Earlier = Float[Array, "rides heads slots head_width"]  # aligned on the right: the last slot is the previous token
 
 
-def attend_causally(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides tokens"]) -> Heads:
+def _product(subscripts: str, one: Array, other: Array) -> Array:
+    return jnp.einsum(subscripts, one.astype(other.dtype), other, preferred_element_type=jnp.float32)
+
+
+@jax.jit  # traced once, not once a layer
+def attend_causally(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides tokens"]) -> tuple[Heads, Pattern]:
     """A token sees the `position` tokens before it, which also keeps packed rides apart."""
     behind = jnp.arange(q.shape[1])[:, None] - jnp.arange(q.shape[1])
     visible = (behind >= 0) & (behind <= position[:, None, :, None])
-    scores = jnp.einsum("rqhd,rkhd->rhqk", q * q.shape[-1] ** -0.5, k, preferred_element_type=jnp.float32)
-    return jnp.einsum("rhqk,rkhd->rqhd", jax.nn.softmax(jnp.where(visible, scores, IMPOSSIBLE)).astype(v.dtype), v)
+    scores = _product("rqhd,rkhd->rhqk", q * q.shape[-1] ** -0.5, k)
+    weights = jax.nn.softmax(jnp.where(visible, scores, IMPOSSIBLE))
+    return _product("rhqk,rkhd->rqhd", weights, v), weights.swapaxes(1, 2)
 
 
-def page_size(slots: int) -> int:
-    """How many slots attention reads at a time.
-
-    A CPU reads small pages and stops at the cursor. An accelerator takes the cache whole, because a
-    loop of unknown length would make it wait for the host at every turn.
-    """
-    return min(slots, _CPU_PAGE) if jax.default_backend() == "cpu" else slots
-
-
-def whole_pages(slots: int) -> int:
-    return slots + -slots % page_size(slots)
-
-
-def attend_to_cache(
-    q: Heads, k: Heads, v: Heads, cache: KeysValues, cursor: int | Int[Array, ""], position: Int[Array, "rides 1"]
-) -> Heads:
-    """One new token attends to itself and to the `position` slots just before `cursor` (online softmax)."""
-    slots = len(cache[0])
-    size = page_size(slots)
-    v = v.astype(float)
-    query = q[:, 0].astype(float) * q.shape[-1] ** -0.5
-
-    def read_page(page: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        top, total, mixed = carry
-        keys, values = (jax.lax.dynamic_slice_in_dim(x, page * size, size) for x in cache)
-        behind = cursor - page * size - jnp.arange(size)[:, None, None]
-        visible: Bool[Array, "page rides 1"] = (behind > 0) & (behind <= position)
-        scores = jnp.where(visible, _fused_sum(query * keys, axis=3), IMPOSSIBLE)
-        new_top = jnp.maximum(top, scores.max(axis=0))
-        weights, decay = jnp.exp(scores - new_top), jnp.exp(top - new_top)
-        mixed = mixed * decay[..., None] + _fused_sum(weights[..., None] * values, axis=0)
-        return new_top, total * decay + _fused_sum(weights, axis=0), mixed
-
-    own_score = _fused_sum(query * k[:, 0], axis=2)
-    n_pages = 1 if size == slots else (cursor + size - 1) // size
-    _, total, mixed = jax.lax.fori_loop(0, n_pages, read_page, (own_score, jnp.ones_like(own_score), v[:, 0]))
-    return (mixed / total[..., None])[:, None]
+@jax.jit
+def attend_back(
+    q: Heads, k: Heads, v: Heads, keys: Earlier, values: Earlier, position: Int[Array, "rides 1"]
+) -> tuple[Heads, Pattern]:
+    """One token a ride. Under `vmap` the earlier tokens are not copied, and the lanes share one matrix product."""
+    query, n_slots = q[:, 0] * q.shape[-1] ** -0.5, keys.shape[2]
+    visible = jnp.arange(n_slots) >= n_slots - position[..., None]
+    scores = jnp.where(visible, _product("rhd,rhsd->rhs", query, keys), IMPOSSIBLE)
+    weights = jax.nn.softmax(jnp.concatenate([scores, (query * k[:, 0]).sum(axis=-1, keepdims=True)], axis=-1))
+    mixed = _product("rhs,rhsd->rhd", weights[..., :-1], values) + weights[..., -1:] * v[:, 0]
+    return mixed[:, None], by_position(weights, n_slots, position, n_slots + 1)
 
 
-def _fused_sum(x: Array, axis: int) -> Array:
-    """`x.sum(axis)`, written so that XLA fuses it with the slice it reads.
-
-    On a CPU a plain sum goes to a library kernel, which first copies the page: half the speed.
-    """
-    return jax.lax.reduce(x, jnp.zeros((), x.dtype), lambda a, b: a - (-b), (axis,))
+def by_position(
+    weights: Float[Array, "rides heads slots"], cursor: int | Array, position: Int[Array, "rides 1"], n_positions: int
+) -> Pattern:
+    """From slots, in which every ride's newest token is at `cursor`, to each ride's own positions."""
+    slot = cursor - position[..., None] + jnp.arange(n_positions)
+    return jnp.where(slot <= cursor, jnp.take_along_axis(weights, slot.clip(max=cursor), axis=2), 0)[:, None]

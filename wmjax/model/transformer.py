@@ -54,12 +54,16 @@ def _norm(arch: Architecture, name: str | None) -> nn.Module:
     return nn.RMSNorm(epsilon=arch.norm_epsilon, name=name)
 
 
+@jax.jit  # traced once, not twice a layer
 def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
     """Rotary positions, pairing the two halves of each head."""
     half = x.shape[-1] // 2
     angle = position[..., None, None] * ROTARY_BASE ** (-jnp.arange(half) / half)
-    first, second, cos, sin = x[..., :half], x[..., half:], jnp.cos(angle), jnp.sin(angle)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    # With the two turns laid out beforehand, what is left is a plain product, which XLA vectorises.
+    turns = jax.lax.optimization_barrier([jnp.stack(each, axis=-2) for each in ((cos, sin), (-sin, cos))])
+    first, second = jnp.split(x.reshape(*x.shape[:-1], 2, half), 2, axis=-2)
+    return (first * turns[0] + second * turns[1]).reshape(x.shape).astype(x.dtype)
 
 
 class Embedding(nn.Module):
@@ -85,10 +89,14 @@ class Block(nn.Module):
     def __call__(self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap) -> Residual:
         arch, gpt2 = self.arch, self.arch.form == "gpt2"
 
+        # A CPU multiplies bfloat16 three times as fast when the result is float32.
+        on_cpu = jax.default_backend() == "cpu"
+        dot = functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32 if on_cpu else None)
+
         def dense(name: str, x: Array, width: int, gain: float = 1.0) -> Array:
             init = nn.initializers.variance_scaling(gain, "fan_in", "normal")
             flat = x.reshape(-1, x.shape[-1])  # one large matrix product
-            layer = nn.Dense(width, use_bias=gpt2, dtype=self.precision, kernel_init=init, name=name)
+            layer = nn.Dense(width, use_bias=gpt2, dtype=self.precision, kernel_init=init, dot_general=dot, name=name)
             return layer(flat).reshape(*x.shape[:-1], width)
 
         write_gain = 1 / (2 * arch.n_layers)  # keeps the initial residual's size independent of depth
@@ -96,7 +104,8 @@ class Block(nn.Module):
         q, k, v = (x.reshape(*h.shape[:-1], arch.n_heads, -1) for x in jnp.split(qkv, 3, axis=-1))
         if not gpt2:
             q, k = _rotate(q, position), _rotate(k, position)
-        h += tap("attn_out", dense("attn_out", attend(q, k, v).reshape(h.shape), arch.width, write_gain))
+        mixed = attend(*(x.astype(self.precision) for x in (q, k, v)))
+        h += tap("attn_out", dense("attn_out", mixed.reshape(h.shape), arch.width, write_gain).astype(h.dtype))
 
         hidden = dense("mlp_in", _norm(arch, "mlp_norm")(h), arch.mlp_width * (1 if gpt2 else 2))
         if gpt2:
@@ -104,7 +113,7 @@ class Block(nn.Module):
         else:
             gate, up = jnp.split(hidden, 2, axis=-1)
             hidden = nn.silu(gate) * up
-        return h + tap("mlp_out", dense("mlp_out", hidden, arch.width, write_gain))
+        return h + tap("mlp_out", dense("mlp_out", hidden, arch.width, write_gain).astype(h.dtype))
 
 
 class Head(nn.Module):
@@ -141,7 +150,12 @@ class Transformer(Pytree):
     vocabulary = property(lambda self: self.arch.vocabulary)
 
     def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
-        return self
+        """Rounds the matrices once, and not at every token."""
+
+        def rounded(path: tuple[Any, ...], weight: Array) -> Array:
+            return weight.astype(self.precision) if path[-1].key == "kernel" else weight
+
+        return self.replace(params=jax.tree.map_with_path(rounded, self.params))
 
     def embed(self, state: State) -> Residual:
         return self._apply(Embedding(self.arch), "embedding", state.token, state.position)

@@ -104,9 +104,13 @@ class Rides(Pytree):
         joined = np.where(column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, END))
         return self.replace(tokens=joined.astype(np.int32), length=length)
 
+    def renumbered(self) -> "Rides":
+        """Numbered from 0, so that no two share their draws."""
+        return self.replace(index=np.arange(len(self), dtype=np.int32))
+
     def repeated(self, times: int) -> "Rides":
         """Each ride `times` in a row, renumbered so that the copies draw differently."""
-        return Rides.of(np.repeat(self.tokens, times, axis=0), np.repeat(self.length, times))
+        return self[np.repeat(np.arange(len(self)), times)].renumbered()
 
     def resized(self, n_tokens: int) -> "Rides":
         """Padded, or cut, to this many columns."""

@@ -57,4 +57,4 @@ def sample_rides(
         parts.append(rides if ends is None else rides[ends[rides.origin] & ends[rides.goal]])
         found += len(parts[-1])
     rides = Rides.joined(parts)[:n]
-    return Rides.of(rides.tokens, rides.length)
+    return rides.renumbered()

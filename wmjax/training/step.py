@@ -61,7 +61,7 @@ class Trainer:
             out_specs=PartitionSpec(),
             check_vma=False,
         )
-        jitted = jax.jit(update, donate_argnums=0, compiler_options=runtime.compiler_options())
+        jitted = jax.jit(update, donate_argnums=0, compiler_options=runtime.compiler_options(training=True))
         self._update = jitted.lower(*self._inputs(0, [], like)).compile()
 
     def advance(self, step: int, rates: list[float], fed: Batch | None) -> Progress:

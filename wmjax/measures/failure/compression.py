@@ -19,7 +19,7 @@ _LEAST_OFFERED = 0.5
 
 def trials(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
     """One row a trial. Of its two routes, the one that ends with the lower write is the `weaker`."""
-    taxi, (one, other) = study.taxi, (Rides.of(each.tokens, each.length) for each in (one, other))
+    taxi, one, other = study.taxi, one.renumbered(), other.renumbered()
     first, second = (
         traces.trace(taxi, position_code(study), each).drop_duplicates("ride", keep="last").reset_index()
         for each in (one, other)
