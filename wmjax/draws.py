@@ -3,6 +3,7 @@
 import zlib
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
@@ -15,10 +16,13 @@ def _code(purpose: str) -> int:
 
 
 def key_for(seed: ArrayLike, purpose: str, *counters: ArrayLike) -> PRNGKeyArray:
-    key = jax.random.key(seed)
-    for part in (np.uint32(_code(purpose)), *counters):
-        key = jax.random.fold_in(key, part)
-    return key
+    parts = jnp.stack([jnp.asarray(part).astype(jnp.uint32) for part in (np.uint32(_code(purpose)), *counters)])
+    # As a loop, the hash is compiled once and not once for each part.
+    return jax.lax.scan(_folded, jax.random.key(seed), parts)[0]
+
+
+def _folded(key: PRNGKeyArray, part: ArrayLike) -> tuple[PRNGKeyArray, None]:
+    return jax.random.fold_in(key, part), None
 
 
 def generator_for(seed: int, purpose: str) -> np.random.Generator:
