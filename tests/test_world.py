@@ -96,7 +96,7 @@ def test_a_bad_table_is_refused_by_file_and_row(tmp_path, change, message):
 
 def test_streets_take_the_nearest_compass_point_and_the_shorter_keeps_a_label():
     metres = np.array([[0, 0], [10, 100], [0, 50], [-100, -90], [100, -30]])
-    assert label_streets(metres, np.array([[0, 1], [0, 2], [0, 3], [0, 4]]))[0].tolist() == [
+    assert label_streets(5, np.array([[0, 1], [0, 2], [0, 3], [0, 4]]), metres[1:])[0].tolist() == [
         2,
         -1,
         4,

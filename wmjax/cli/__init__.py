@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 
 import tyro
 
-from wmjax.cli import commands
+from wmjax.cli import commands, world
 from wmjax.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     subcommands: dict[str, Callable[..., None]] = {
         "indicators": commands.indicators,
-        "world": commands.world,
+        "world": world.world,
         "score": commands.score,
         "reconstruct": commands.reconstruct,
         "drive": commands.drive,

@@ -1,7 +1,6 @@
 """One function a command. tyro makes the flags and the help from their signatures and docstrings."""
 
 import json as json_module
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ import tyro
 from tyro.conf import Positional
 
 import wmjax as wm
+from wmjax.cli.printing import print_facts as _print
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
 from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Protocol, Recipe
@@ -50,50 +50,6 @@ def indicators(
     ]
     table = wm.report.measure_into(out, studies, only=only, overwrite=overwrite)
     print(wm.report.as_json(table)) if json else wm.report.print_indicators(table)
-
-
-def world(
-    source: Positional[str],
-    *,
-    out: Path,
-    near: tuple[float, float] | None = None,
-    size: int | None = None,
-    coordinates: Path | None = None,
-    seed: int = 0,
-    json: bool = False,
-) -> None:
-    """Convert a map, cut a district from it, or generate one.
-
-    Args:
-        source: A folder with nodes.csv and edges.csv, Vafa et al.'s map pickle or tokenizer.pt, or 'island' for
-            a generated city.
-        out: A new folder.
-        near: Latitude and longitude of a district's centre.
-        size: With --near, keep the strongly connected part of this many nearest intersections.
-            For an island, about how many it has.
-        coordinates: A table of id, lat and lon, for a map that has none.
-        seed: Which island.
-        json: Print the counts as JSON.
-    """
-    from wmjax.world.folder import read_nodes
-    from wmjax.world.upstream import located
-
-    require_vacant(out)
-    generated = source == "island" and not Path(source).is_dir()
-    if (near is None) != (size is None) and not (generated and near is None):
-        raise InputError("a district needs both --near LAT LON and --size N")
-    if generated:
-        whole = wm.island(seed=seed) if near or size is None else wm.island(size, seed)
-    else:
-        whole = wm.read_map(source)
-    facts: dict[str, Any] = {} if whole.has_coordinates else {"coordinates": "none"}
-    if coordinates is not None:
-        whole, n_placed = located(whole, read_nodes(coordinates), coordinates)
-        facts = {"placed_between_neighbours": n_placed}
-    kept = whole if near is None or size is None else wm.district(whole, near, size)
-    wm.save_world(kept, out)
-    counts = {"intersections": kept.n_nodes, "streets": kept.n_streets, "dropped": whole.n_streets - kept.n_streets}
-    _print(counts | {"dropped_intersections": whole.n_nodes - kept.n_nodes} | facts, json)
 
 
 def score(rides: Positional[Path], *, world: Path, by_distance: bool = False, json: bool = False) -> None:
@@ -290,13 +246,3 @@ def fetch(
 def _require_apart(out: Path, pairs: Path | None) -> None:
     if pairs is not None and pairs.resolve() == out.resolve():
         raise InputError(f"{out}: is the pairs file too, and would be overwritten")
-
-
-def _print(facts: Mapping[str, Any], json: bool) -> None:
-    def shown(value: Any) -> str:
-        if value is None or isinstance(value, str):
-            return value or "not measured"
-        return f"{value:,.4g}" if isinstance(value, float) and value < 100 else f"{value:,.0f}"
-
-    lines = (f"{name.replace('_', ' '):<{max(map(len, facts))}}  {shown(value)}" for name, value in facts.items())
-    print(json_module.dumps(facts) if json else "\n".join(lines))

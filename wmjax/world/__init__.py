@@ -1,10 +1,12 @@
 """The street graph as arrays: distances, districts, generated cities and map files."""
 
 from wmjax.world.distances import GoalDistances, goal_distances, median_distance
-from wmjax.world.district import district
+from wmjax.world.district import district, strongly_connected
 from wmjax.world.folder import load_world, save_world
 from wmjax.world.graph import MOVES, NO_STREET, World
 from wmjax.world.island import island
+from wmjax.world.lattices import grid_city, maze
+from wmjax.world.networks import from_networkx, read_place
 from wmjax.world.sources import read_map
 
 __all__ = [
@@ -13,10 +15,15 @@ __all__ = [
     "GoalDistances",
     "World",
     "district",
+    "from_networkx",
     "goal_distances",
+    "grid_city",
     "island",
     "load_world",
+    "maze",
     "median_distance",
     "read_map",
+    "read_place",
     "save_world",
+    "strongly_connected",
 ]

@@ -1,16 +1,22 @@
 """Cutting a drivable part out of a larger map."""
 
 import numpy as np
+from jaxtyping import Bool
 from scipy.sparse import csgraph
 
 from wmjax.errors import InputError, require_between
 from wmjax.world.graph import World, project
 
 
-def strongly_connected(world: World) -> World:
-    """The largest part in which every intersection can reach every other."""
+def in_core(world: World) -> Bool[np.ndarray, "nodes"]:
+    """The core is the largest part in which every intersection can reach every other."""
     _, component = csgraph.connected_components(world.adjacency(), connection="strong")
-    return world.subset(np.flatnonzero(component == np.bincount(component).argmax()))
+    return component == np.bincount(component).argmax()
+
+
+def strongly_connected(world: World) -> World:
+    """The world's core alone."""
+    return world.subset(np.flatnonzero(in_core(world)))
 
 
 def district(world: World, near: tuple[float, float], size: int) -> World:

@@ -12,7 +12,7 @@ from wmjax.pytree import Pytree, static
 
 MOVES = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
 NO_STREET = -1
-MAX_INTERSECTIONS = 1_000_000
+MAX_INTERSECTIONS, MAX_GENERATED = 1_000_000, 100_000
 NO_COORDINATES = "the world has no coordinates; add them with 'wmjax world SOURCE --coordinates FILE'"
 METRES_PER_DEGREE = 111_195.0
 
@@ -54,7 +54,7 @@ class World(Pytree):
         if not self.has_coordinates:
             raise Undefined(NO_COORDINATES)
         lat_lon = np.asarray(self.lat_lon)
-        return project(lat_lon, lat_lon.mean(axis=0))
+        return project(lat_lon, wrapped(lat_lon, lat_lon[0]).mean(axis=0))
 
     @property
     def long_axis(self) -> float:
@@ -65,6 +65,11 @@ class World(Pytree):
         """Source, move and target of every street."""
         source, move = np.nonzero(np.asarray(self.legal))
         return source, move, np.asarray(self.next_node)[source, move]
+
+    def one_way(self) -> Bool[np.ndarray, "streets"]:
+        """In the order of `streets`."""
+        source, _, target = self.streets()
+        return ~has_way_back(np.stack([source, target], axis=1))
 
     def adjacency(self) -> sparse.csr_array:
         source, _, target = self.streets()
@@ -93,10 +98,25 @@ class World(Pytree):
         )
 
 
-def project(lat_lon: Float[np.ndarray, "... 2"], centre: Float[np.ndarray, "2"]) -> Float[np.ndarray, "... 2"]:
+def has_way_back(streets: Int[np.ndarray, "streets 2"]) -> Bool[np.ndarray, "streets"]:
+    source, target = streets.T.astype(np.int64)
+    return np.isin(target << 32 | source, source << 32 | target)
+
+
+def wrapped(lat_lon: Float[np.ndarray, "... 2"], near: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "... 2"]:
+    """The same places, within 180° of `near`: a city may straddle the antimeridian."""
+    return lat_lon - 360 * np.round((lat_lon - near) / 360)
+
+
+def project(lat_lon: Float[np.ndarray, "... 2"], centre: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "... 2"]:
     """Metres east and north of `centre`, on a plane: accurate at the scale of a city."""
-    north, east = np.moveaxis(lat_lon - centre, -1, 0) * METRES_PER_DEGREE
-    return np.stack([east * np.cos(np.radians(centre[0])), north], axis=-1)
+    north, east = np.moveaxis(wrapped(lat_lon, centre) - centre, -1, 0) * METRES_PER_DEGREE
+    return np.stack([east * np.cos(np.radians(centre[..., 0])), north], axis=-1)
+
+
+def on_equator(metres: Float[np.ndarray, "nodes 2"]) -> Float[np.ndarray, "nodes 2"]:
+    """Latitude and longitude for a plane's east and north, where degrees are square."""
+    return metres[:, ::-1] / METRES_PER_DEGREE
 
 
 def bearing(offset: Float[Array | np.ndarray, "*n 2"]) -> Float[Array | np.ndarray, "*n"]:
@@ -118,15 +138,17 @@ def nearest_move(offset: Float[np.ndarray, "*n 2"]) -> Int[np.ndarray, "*n"]:
 
 
 def label_streets(
-    metres: Float[np.ndarray, "nodes 2"], streets: Int[np.ndarray, "streets 2"]
+    n_nodes: int,
+    streets: Int[np.ndarray, "streets 2"],
+    offset: Float[np.ndarray, "streets 2"],
+    length: Float[np.ndarray, "streets"] | None = None,
 ) -> Int[np.ndarray, "nodes 8"]:
-    """Name each street by its nearest compass point. Of two with one name, the shorter stays."""
+    """Name each street by the compass point nearest to its offset. Of two with one name, the shorter stays."""
     source, target = streets.T
-    offset = metres[target] - metres[source]
     move = nearest_move(offset)
-    by_length = np.argsort(np.linalg.norm(offset, axis=1), kind="stable")
+    by_length = np.argsort(np.linalg.norm(offset, axis=1) if length is None else length, kind="stable")
     _, first = np.unique((source * len(MOVES) + move)[by_length], return_index=True)
     kept = by_length[first]
-    next_node = np.full((len(metres), len(MOVES)), NO_STREET)
+    next_node = np.full((n_nodes, len(MOVES)), NO_STREET, np.int32)
     next_node[source[kept], move[kept]] = target[kept]
     return next_node

@@ -16,14 +16,13 @@ from scipy.spatial import KDTree
 from wmjax.draws import generator_for
 from wmjax.errors import require_between
 from wmjax.world.district import strongly_connected
-from wmjax.world.graph import METRES_PER_DEGREE, World, label_streets
+from wmjax.world.graph import MAX_GENERATED, World, label_streets, on_equator
 
 Point = tuple[float, float]
 Street = tuple[Point, Point]
 
 AVENUE_GAP, STREET_GAP = 180.0, 110.0
 TILT = np.radians(29)
-MAX_SIZE = 100_000
 _TURNS = 20
 # Shares of blocks that are built over, and that a lane cuts each way. They make moves differ in length: on a
 # perfect grid a model gets by on adding up its moves, and forms only faint features for intersections.
@@ -32,7 +31,7 @@ _CLOSED_STREETS, _CLOSED_AVENUES, _LANES = 0.15, 0.04, 0.12
 
 def island(size: int = 400, seed: int = 0) -> World:
     """A long, narrow island of about `size` intersections, all of which can reach each other."""
-    require_between("the island's size", size, 100, MAX_SIZE)
+    require_between("the island's size", size, 100, MAX_GENERATED)
     rng = generator_for(seed, "island")
     n_avenues = round(np.sqrt(size / 5.5))
     n_streets = round(0.77 * size / n_avenues)
@@ -49,10 +48,11 @@ def _draw(n_avenues: int, n_streets: int, rng: np.random.Generator) -> World:
 
     points, ends = np.unique(np.reshape(streets, (-1, 2)), axis=0, return_inverse=True)
     metres = points @ np.array([[np.cos(TILT), -np.sin(TILT)], [np.sin(TILT), np.cos(TILT)]])
-    lat_lon = np.round(metres[:, ::-1] / METRES_PER_DEGREE, 7)  # on the equator, where degrees are square
+    ends = ends.reshape(-1, 2)
+    next_node = label_streets(len(points), ends, metres[ends[:, 1]] - metres[ends[:, 0]])
     south_first = np.argsort(np.lexsort(points.T))
     ids = [str(10 ** len(str(len(points))) + rank) for rank in south_first]
-    return strongly_connected(World.build(ids, lat_lon, label_streets(metres, ends.reshape(-1, 2))))
+    return strongly_connected(World.build(ids, np.round(on_equator(metres), 7), next_node))
 
 
 def _block(here: Point, there: Point, direction: int) -> Iterator[Street]:

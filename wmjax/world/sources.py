@@ -2,12 +2,34 @@
 
 from pathlib import Path
 
-from wmjax.world.folder import load_world
+from wmjax.errors import InputError
+from wmjax.world.conversion import Conversion, convert
+from wmjax.world.folder import EDGES_FILE, NODES_FILE, read_tables
 from wmjax.world.graph import World
+from wmjax.world.networks import convert_graphml
 from wmjax.world.upstream import MAP_FILE, read_map_pickle
 
 
-def read_map(source: Path | str) -> World:
-    source = Path(source)
-    pickled = (source / MAP_FILE).is_file() and not (source / "edges.csv").exists()
-    return read_map_pickle(source) if pickled or source.suffix.lower() in (".pkl", ".pt") else load_world(source)
+def read_map(source: Path | str, *, two_way: bool = False, crs: str | None = None) -> World:
+    """From GraphML, a folder of two tables, or Vafa et al.'s map. It never uses the network.
+
+    `two_way` makes every street go both ways. `crs` says what x and y are: a system such as 'epsg:32618', or 'metres'.
+    """
+    return convert_map(Path(source), two_way, crs).told()
+
+
+def convert_map(source: Path, two_way: bool, crs: str | None) -> Conversion:
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder")
+    if source.name in (NODES_FILE, EDGES_FILE):
+        source = source.parent
+    pickled = (source / MAP_FILE).is_file() and not (source / EDGES_FILE).exists()
+    if pickled or source.suffix.lower() in (".pkl", ".pt"):
+        if two_way or crs:
+            raise InputError(f"{source}: Vafa et al.'s map is taken as given, without --two-way or --crs")
+        return Conversion(read_map_pickle(source))
+    if source.is_dir():
+        return convert(*read_tables(source, crs), two_way)
+    if source.suffix.lower() in (".csv", ".tsv"):
+        raise InputError(f"{source}: a map takes two tables; put them in one folder, as {NODES_FILE} and {EDGES_FILE}")
+    return convert_graphml(source, two_way, crs)

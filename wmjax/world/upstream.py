@@ -8,7 +8,7 @@ import numpy as np
 
 from wmjax import pickles
 from wmjax.errors import InputError, require_between
-from wmjax.world.graph import MAX_INTERSECTIONS, MOVES, NO_STREET, World
+from wmjax.world.graph import MAX_INTERSECTIONS, MOVES, NO_STREET, World, wrapped
 
 STREETS = "node_and_direction_to_neighbor"
 MAP_FILE = f"{STREETS}.pkl"
@@ -47,5 +47,6 @@ def located(world: World, positions: Mapping[str, tuple[float, float]], source: 
     if missing.mean() > _MOST_UNPLACED or not joined.sum(axis=1).all():
         example = world.ids[missing.argmax()]
         raise InputError(f"{source}: has no position for {missing.sum():,} intersections, such as {example!r}")
-    lat_lon[missing] = joined @ lat_lon[~missing] / joined.sum(axis=1)[:, None]
+    known = lat_lon[~missing]
+    lat_lon[missing] = wrapped(joined @ wrapped(known, known[0]) / joined.sum(axis=1)[:, None], np.zeros(2))
     return world.replace(lat_lon=lat_lon), int(missing.sum())

@@ -1,0 +1,143 @@
+"""`wmjax world`: a map from any source becomes a world folder, with a picture and an account of what was dropped."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tyro.conf import Positional
+
+import wmjax as wm
+from wmjax.cli.printing import print_facts
+from wmjax.errors import InputError
+from wmjax.files import atomically, require_vacant
+
+if TYPE_CHECKING:
+    from wmjax.world.conversion import Conversion
+
+_PLACE = "osm:"
+_GENERATORS = {"island": "island", "grid": "grid_city", "maze": "maze"}
+
+
+def world(
+    source: Positional[str],
+    *,
+    out: Path,
+    near: tuple[float, float] | None = None,
+    size: int | None = None,
+    core: bool = False,
+    two_way: bool = False,
+    crs: str | None = None,
+    coordinates: Path | None = None,
+    seed: int = 0,
+    json: bool = False,
+) -> None:
+    """Convert a map, cut a district from it, or generate one.
+
+    Args:
+        source: A GraphML file; a folder with nodes.csv and edges.csv; Vafa et al.'s map pickle or tokenizer.pt;
+            'osm:PLACE' to download a place with OSMnx; or 'island', 'grid' or 'maze' for a generated world.
+        out: A new folder, for nodes.csv, edges.csv and map.png.
+        near: Latitude and longitude of a district's centre.
+        size: With --near, keep the strongly connected part of this many nearest intersections.
+            For a generated world, about how many it has.
+        core: Keep only the largest part in which every intersection can reach every other.
+        two_way: Make every street go both ways. Without it, a table's row leads from source to target only,
+            unless a 'oneway' column says otherwise.
+        crs: What x and y are, if the map does not say: a system such as epsg:32618, or 'metres' for a plane.
+        coordinates: A table of id, lat and lon, for a map that has moves but no coordinates.
+        seed: Which generated world.
+        json: Print the counts as JSON.
+    """
+    from wmjax import progress
+    from wmjax.world.conversion import Conversion
+    from wmjax.world.district import strongly_connected
+    from wmjax.world.folder import read_nodes
+    from wmjax.world.upstream import located
+
+    require_vacant(out)
+    generated = source in _GENERATORS and not Path(source).exists()
+    if (near is None) != (size is None) and not (generated and near is None):
+        raise InputError("a district needs both --near LAT LON and --size N")
+    if generated:
+        if two_way or crs:
+            raise InputError("--two-way and --crs are for reading a map, not for generating one")
+        generate = getattr(wm, _GENERATORS[source])
+        read = Conversion(generate(seed=seed) if near or size is None else generate(size, seed))
+    else:
+        read = _read(source, two_way, crs)
+    whole = read.world
+    notes: dict[str, Any] = {} if whole.has_coordinates else {"coordinates": "none"}
+    if coordinates is not None:
+        whole, n_placed = located(whole, read_nodes(coordinates, crs), coordinates)
+        notes = {"placed_between_neighbours": n_placed}
+    if read.warning:
+        progress.console.print(read.warning)
+
+    kept, dropped = whole, dict(read.dropped)
+    if near is not None and size is not None:
+        kept = wm.district(whole, near, size)
+        dropped["outside_district"] = whole.n_streets - kept.n_streets
+    elif core:
+        if (kept := strongly_connected(whole)).n_nodes < 2:
+            raise InputError(f"{source}: no two intersections can reach each other, so it has no core")
+        dropped["outside_core"] = whole.n_streets - kept.n_streets
+    with atomically(out) as draft:
+        wm.save_world(kept, draft)
+        if kept.has_coordinates:
+            _draw(kept, draft / "map.png")
+    print_facts(_counts(whole, kept, dropped) | notes, json)
+
+
+def _read(source: str, two_way: bool, crs: str | None) -> "Conversion":
+    from wmjax.world.networks import convert_place
+    from wmjax.world.sources import convert_map
+
+    if source.startswith(_PLACE):
+        return convert_place(source.removeprefix(_PLACE), two_way)
+    if not Path(source).exists():
+        raise InputError(
+            f"{source}: no such file or folder; '{_PLACE}PLACE' downloads a place, "
+            f"and {', '.join(_GENERATORS)} are generated"
+        )
+    return convert_map(Path(source), two_way, crs)
+
+
+def _counts(whole: "wm.World", kept: "wm.World", dropped: dict[str, int]) -> dict[str, int]:
+    from wmjax.world.district import in_core
+
+    return {
+        "intersections": kept.n_nodes,
+        "streets": kept.n_streets,
+        "dropped": sum(dropped.values()),
+        **{f"dropped_{reason}": n_streets for reason, n_streets in dropped.items()},
+        "dropped_intersections": whole.n_nodes - kept.n_nodes,
+        "one_way_streets": int(kept.one_way().sum()),
+        "dead_ends": int((~kept.legal.any(axis=1)).sum()),
+        "core_intersections": int(in_core(kept).sum()),
+    }
+
+
+def _draw(city: "wm.World", path: Path) -> None:
+    from wmjax.report import figures
+    from wmjax.world.district import in_core
+
+    source, _, target = city.streets()
+    one_way, core = city.one_way(), in_core(city)
+    drivable, once = core[source] & core[target], one_way | (source < target)
+    kinds = {
+        "two-way": (drivable & ~one_way, figures.GREY),
+        "one-way": (drivable & one_way, figures.BLUE),
+        "outside the core": (~drivable, figures.VERMILION),
+    }
+    wide, high = city.metres.max(axis=0) - city.metres.min(axis=0) + 1
+    inches = min(6 + city.n_nodes**0.5 / 30, 14)
+    size = inches * min(max(wide / high, 0.6), 1), inches * min(max(high / wide, 0.4), 1) + 0.7
+    thickness = min(max(60 / city.n_nodes**0.5, 0.4), 1.5)
+    with figures.style():
+        figure, (ax,) = figures.panels(1, size=size)
+        for name, (chosen, colour) in kinds.items():
+            if (drawn := chosen & once).any():
+                figures.draw_streets(ax, city, source[drawn], target[drawn], color=colour, lw=thickness, label=name)
+        ax.set_title(f"{city.n_nodes:,} intersections, {city.n_streets:,} streets")
+        if ax.collections:
+            figures.legend(ax, ncols=3)
+        figure.savefig(path)
