@@ -10,6 +10,7 @@ from scipy import stats
 
 import wmjax as wm
 from wmjax.rides import ideal, sample_rides
+from wmjax.rides.corpus import Corpus
 from wmjax.rides.pairs import walks_into
 from wmjax.rides.walks import is_held_out
 
@@ -143,6 +144,13 @@ def test_rides_survive_being_written_and_retyped(tmp_path_factory, parts, space,
         (b"a b" + b" N" * 5000, "limit of 4,096 words"),
         (b"a b\n\xff", "row 2: not UTF-8"),
         (b"\n", "no rides"),
+        (b"a b E end\ngoal origin moves\nb a E end", "row 2: .* below other rides"),
+        (b"origin goal\nz b E end\norigin goal\na b", "row 2: unknown intersection 'z'"),
+        (b"id,origin,goal\nc,,b", "no column holds the moves"),
+        (b"id,origin,goal,moves\nc,,b,E", "row 2: no value for 'origin'"),
+        (b"origin goal moves note\na c E N end", "row 2: 5 cells under a header of 4"),
+        (b"origin,goal,move2,move1\na,c,N,E", "out of order"),
+        (b"origin,goal,origin\na,b,c", "two columns are named 'origin'"),
     ],
 )
 def test_a_bad_rides_file_is_refused_by_row(tmp_path, text, message):
@@ -154,6 +162,44 @@ def test_a_bad_rides_file_is_refused_by_row(tmp_path, text, message):
 def test_a_header_between_rides_drops_none_of_them(tmp_path):
     (tmp_path / "rides.txt").write_text("a b E end\norigin goal\nb c N end\norigin goal\nc a SW end\n")
     assert len(wm.read_rides(tmp_path / "rides.txt", hamlet())) == 3
+
+
+@given(
+    order=st.permutations(range(5)),
+    names=st.sampled_from([("origin", "goal", "moves"), ("From", "To", "Route"), ("START ID", "End ID", "Moves")]),
+    index=st.sampled_from(["id", ""]),
+    separator=st.sampled_from([",", ";", "\t", "|", ", "]),
+    newline=st.sampled_from(["\n", "\r\n", "\n\n"]),
+    before=st.sampled_from(["", "\ufeff", "Rides from origin to goal\n\n", "sep=;\n"]),
+)
+def test_a_header_chooses_the_columns(tmp_path_factory, order, names, index, separator, newline, before):
+    """The other columns hold ids and moves too, so that reading them would raise no error."""
+    table = [[*names, index, "note"], ["a", "c", "E N end", "b", '"d, N\nE"'], ["d", "b", "", "c", ""]]
+    path = tmp_path_factory.mktemp("rides") / "rides.csv"
+    path.write_bytes((before + newline.join(separator.join(row[each] for each in order) for row in table)).encode())
+    assert wm.format_rides(wm.read_rides(path, hamlet()), hamlet()) == ["a c E N end", "d b"]
+    assert wm.format_rides(wm.read_pairs(path, hamlet()), hamlet()) == ["a c", "d b"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "goal,origin\nc,a\ngoal,origin\nb,d",
+        "id  goal\torigin\nb c  a\nc\tb d",
+        "id origin goal moves\nb a c E N end\nc d b",
+        "origin goal distance\na c 2 moves\nd b unknown",
+        "origin,goal,,\na,c,,\nd,b,,",
+    ],
+)
+def test_pairs_under_other_headers(tmp_path, text):
+    (tmp_path / "pairs.txt").write_text(text)
+    assert wm.format_rides(wm.read_pairs(tmp_path / "pairs.txt", hamlet()), hamlet()) == ["a c", "d b"]
+
+
+def test_training_refuses_columns_that_later_pieces_would_misread(tmp_path):
+    (tmp_path / "rides.txt").write_text("goal origin moves\nb a E end\n")
+    with pytest.raises(wm.InputError, match="row 1: in a file to train on"):
+        Corpus.open(tmp_path / "rides.txt", hamlet()).longest_ride()
 
 
 def test_padding_is_not_read_as_moves():

@@ -27,7 +27,7 @@ def world(
     two_way: bool = False,
     crs: str | None = None,
     coordinates: Path | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     json: bool = False,
 ) -> None:
     """Convert a map, cut a district from it, or generate one.
@@ -44,7 +44,7 @@ def world(
             unless a 'oneway' column says otherwise.
         crs: What x and y are, if the map does not say: a system such as epsg:32618, or 'metres' for a plane.
         coordinates: A table of id, lat and lon, for a map that has moves but no coordinates.
-        seed: Which generated world.
+        seed: Which generated world. By default 0.
         json: Print the counts as JSON.
     """
     from wmjax import progress
@@ -54,14 +54,16 @@ def world(
     from wmjax.world.upstream import located
 
     require_vacant(out)
-    generated = source in _GENERATORS and not Path(source).exists()
+    own_size = size if near is None else None
+    # A saved world may be in a folder called 'maze', but only a generated one takes a seed or a size of its own.
+    generated = source in _GENERATORS and (seed is not None or own_size is not None or not any(Path(source).glob("*")))
     if (near is None) != (size is None) and not (generated and near is None):
         raise InputError("a district needs both --near LAT LON and --size N")
     if generated:
-        if two_way or crs:
-            raise InputError("--two-way and --crs are for reading a map, not for generating one")
+        if two_way:
+            raise InputError("--two-way is for reading a map, not for generating one")
         generate = getattr(wm, _GENERATORS[source])
-        read = Conversion(generate(seed=seed) if near or size is None else generate(size, seed))
+        read = Conversion(generate(seed=seed or 0) if own_size is None else generate(own_size, seed or 0))
     else:
         read = _read(source, two_way, crs)
     whole = read.world
@@ -69,6 +71,8 @@ def world(
     if coordinates is not None:
         whole, n_placed = located(whole, read_nodes(coordinates, crs), coordinates)
         notes = {"placed_between_neighbours": n_placed}
+    if read.dropped:
+        notes["moves"] = "from bearings"
     if read.warning:
         progress.console.print(read.warning)
 

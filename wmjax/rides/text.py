@@ -94,7 +94,7 @@ def _opening_header(lines: list[str], ids: Container[str]) -> Header | None:
     header = None
     for row, line in enumerate(lines[:HEADER_WITHIN], start=1):
         words = _words(line)
-        if words and (words[0] in ids or (header and sum(word in ids for word in words) > 1)):
+        if words and (words[0] in ids or (header and any(word in ids for word in words))):
             break
         if found := _header(line, row):
             header = found
@@ -108,6 +108,9 @@ def _places(path: Path, header: Header, pairs: bool) -> list[int]:
     moves = [place for place in others if _MOVES_COLUMN.fullmatch(header.names[place])]
     if others and not moves and not pairs:
         raise InputError(f"{path}, row {header.row}: no column holds the moves; name it 'moves'")
+    numbers = [int(number) for place in moves for number in re.findall(r"\d{1,9}", header.names[place])]
+    if numbers != sorted(numbers) and not pairs:
+        raise InputError(f"{path}, row {header.row}: the columns of moves are out of order")
     return ends + moves
 
 

@@ -12,6 +12,7 @@ from wmjax.world.graph import MOVES, NO_STREET, World, has_way_back, label_stree
 from wmjax.world.intersections import Positions
 from wmjax.world.table import Table
 
+MOVES_ARE_GIVEN = "its moves are taken as given, so its streets cannot be made two-way"
 _FORWARDS, _BOTH_WAYS, _BACKWARDS = 1, 0, -1
 _ONEWAY = {
     **dict.fromkeys(["true", "yes", "t", "y", "1", "1.0", "[false, true]", "[true, false]"], _FORWARDS),
@@ -25,7 +26,7 @@ class Conversion:
     """A world, and what it took to make one of its source. A two-way street counts as two."""
 
     world: World
-    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # streets, by reason
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # streets by reason; empty for given moves
     warning: str | None = None
 
     def told(self) -> World:
@@ -45,7 +46,7 @@ def convert(nodes: Positions, edges: Table, two_way: bool = False) -> Conversion
     if not edges.has("move"):
         return _by_bearing(bare, edges, streets, two_way)
     if two_way:
-        raise InputError(f"{edges.source}: its moves are taken as given, so its streets cannot be made two-way")
+        raise InputError(f"{edges.source}: {MOVES_ARE_GIVEN}")
     return Conversion(_as_given(bare, edges, streets))
 
 

@@ -48,7 +48,8 @@ def _lat_lon(nodes: Table, crs: str | None) -> Float[np.ndarray, "nodes 2"]:
                 raise
     if crs and _IN_DEGREES.search(crs):
         return _degrees(nodes, "y", "x")
-    nodes.filled("x"), nodes.filled("y")
+    for column in ("x", "y"):
+        nodes.filled(column)
     x_y = np.stack([nodes.numbers("x"), nodes.numbers("y")], axis=1)
     if not crs:
         lat_lon = x_y[:, ::-1]
@@ -77,7 +78,7 @@ def _unprojected(x_y: Float[np.ndarray, "nodes 2"], crs: str, nodes: Table) -> F
         import pyproj
     except ImportError:
         raise InputError(
-            f"{nodes.source}: x and y are projected ({crs[:60]!r}) and there is no lat and lon; "
+            f"{nodes.source}: has no lat and lon, and x and y are in the system {crs[:60]!r}; "
             "pip install pyproj, or save the map unprojected"
         ) from None
     try:

@@ -1,9 +1,11 @@
 """Street networks as networkx holds them: from Python, from GraphML, and from OpenStreetMap through OSMnx."""
 
+import contextlib
+import gc
 import gzip
 import io
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,6 +76,19 @@ def _oriented(here: str, there: str, data: Mapping[str, Any]) -> tuple[str, str,
     return here, there, {"oneway": "false"}
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large city is millions of live objects, and scanning them for garbage triples the time to read it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def convert_graphml(path: Path, two_way: bool, crs: str | None) -> Conversion:
     import networkx as nx
 
@@ -86,7 +101,8 @@ def convert_graphml(path: Path, two_way: bool, crs: str | None) -> Conversion:
             if len(content := file.read(MAX_GRAPHML_BYTES + 1)) > MAX_GRAPHML_BYTES:
                 raise too_large
             with warnings.catch_warnings(action="ignore"):  # of ports and untyped keys, which a map does not need
-                graph = nx.read_graphml(io.BytesIO(content.lstrip()), force_multigraph=True)
+                # Edges get new keys, since parallel ones with one id would be merged.
+                graph = nx.read_graphml(io.BytesIO(content.lstrip()), str, lambda _: None, force_multigraph=True)
         except InputError:
             raise
         except Exception as error:  # the parser passes on whatever a wrong key, type or encoding raises

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wmjax.errors import InputError
-from wmjax.world.conversion import Conversion, convert
+from wmjax.world.conversion import MOVES_ARE_GIVEN, Conversion, convert
 from wmjax.world.folder import EDGES_FILE, NODES_FILE, read_tables
 from wmjax.world.graph import World
 from wmjax.world.networks import convert_graphml
@@ -25,8 +25,8 @@ def convert_map(source: Path, two_way: bool, crs: str | None) -> Conversion:
         source = source.parent
     pickled = (source / MAP_FILE).is_file() and not (source / EDGES_FILE).exists()
     if pickled or source.suffix.lower() in (".pkl", ".pt"):
-        if two_way or crs:
-            raise InputError(f"{source}: Vafa et al.'s map is taken as given, without --two-way or --crs")
+        if two_way:
+            raise InputError(f"{source}: {MOVES_ARE_GIVEN}")
         return Conversion(read_map_pickle(source))
     if source.is_dir():
         return convert(*read_tables(source, crs), two_way)

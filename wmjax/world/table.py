@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -106,7 +107,7 @@ class Header:
             raise InputError(f"{path}, row {self.row + reader.line_num}: {error}") from None
 
 
-def _split(lines: Sequence[str], separator: str) -> "csv._reader":  # type: ignore[name-defined]
+def _split(lines: Sequence[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
