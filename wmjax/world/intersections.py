@@ -27,7 +27,7 @@ def positions(nodes: Table, crs: str | None = None) -> Positions:
     if len(set(ids)) > MAX_INTERSECTIONS:
         raise InputError(f"{nodes.source}: more than the limit of {MAX_INTERSECTIONS:,} intersections")
     located = any(map(nodes.has, COORDINATES))
-    places = map(tuple, _lat_lon(nodes, crs).tolist()) if located else [_NOWHERE] * len(ids)
+    places = map(tuple, _lat_lon(nodes, crs or "").tolist()) if located else [_NOWHERE] * len(ids)
     found: Positions = {}
     for row, (name, place) in enumerate(zip(ids, places, strict=True)):
         if not _USABLE_ID.fullmatch(name):
@@ -39,7 +39,7 @@ def positions(nodes: Table, crs: str | None = None) -> Positions:
     return found
 
 
-def _lat_lon(nodes: Table, crs: str | None) -> Float[np.ndarray, "nodes 2"]:
+def _lat_lon(nodes: Table, crs: str) -> Float[np.ndarray, "nodes 2"]:
     if nodes.has("lat") or nodes.has("lon"):
         try:
             return _degrees(nodes, "lat", "lon")

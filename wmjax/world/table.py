@@ -79,7 +79,7 @@ class Header:
     @classmethod
     def parse(cls, line: str, row: int, required: Columns, separators: str = SEPARATORS) -> "Header | None":
         for separator in separators:
-            cells = next(_split([line[: csv.field_size_limit()]], separator), [])
+            cells: list[str] = next(_split([line[: csv.field_size_limit()]], separator), [])
             header = cls(row, separator, [plain_name(cell) for cell in cells])
             if all(set(names) & set(header.names) for names in required.values()):
                 return header
