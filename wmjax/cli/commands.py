@@ -8,7 +8,7 @@ import tyro
 from tyro.conf import Positional
 
 import wmjax as wm
-from wmjax.cli.printing import print_facts as _print
+from wmjax.cli.printing import print_facts
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
 from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Protocol, Recipe
@@ -65,13 +65,13 @@ def score(rides: Positional[Path], *, world: Path, by_distance: bool = False, js
     replayed = wm.read_rides(rides, city)
     counts = wm.count_outcomes(wm.outcomes(city, replayed))
     if not by_distance:
-        return _print(counts, json)
+        return print_facts(counts, json)
 
     from wmjax.measures.failure.shift import illegal_by_distance
     from wmjax.rides.walks import default_longest_walk
 
     table = illegal_by_distance(city, replayed, default_longest_walk(city))
-    _print(counts | ({"by_distance": json_module.loads(wm.report.as_json(table))} if json else {}), json)
+    print_facts(counts | ({"by_distance": json_module.loads(wm.report.as_json(table))} if json else {}), json)
     if not json:
         print(table.rename(columns={"value": "illegal"}).to_string(index=False, float_format="{:.3f}".format))
 
@@ -92,7 +92,7 @@ def reconstruct(rides: Positional[Path], *, world: Path, out: Path, json: bool =
         figure, (ax,) = wm.report.figures.panels(1, size=(7, 8))
         wm.report.figures.draw_reconstruction(ax, city, streets, rides.name)
         wm.report.Finding(wm.report.named(streets, city), figure).write(draft, "streets")
-    _print({"real_streets": int(streets.real.sum()), "false_streets": int((~streets.real).sum())}, json)
+    print_facts({"real_streets": int(streets.real.sum()), "false_streets": int((~streets.real).sum())}, json)
 
 
 def drive(
@@ -128,7 +128,7 @@ def drive(
     prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
     driven = wm.drive(taxi, prompts, policy=wm.Sample(temperature), max_moves=max_moves, seed=seed)
     wm.hosts.on_first(lambda: wm.write_rides(out, driven.rides, taxi.world))
-    _print(wm.count_outcomes(driven.outcome), json)
+    print_facts(wm.count_outcomes(driven.outcome), json)
 
 
 def train(
@@ -157,7 +157,7 @@ def train(
     wm.runtime.set_up()
     budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "checkpoint_seconds": checkpoint_seconds}
     history = wm.train(wm.load_world(world), out, recipe, rides=rides, **budget).card.history
-    _print({key: history.get(key) for key in ("steps", "seconds", "held_out_loss", "held_out_kl")}, json)
+    print_facts({key: history.get(key) for key in ("steps", "seconds", "held_out_loss", "held_out_kl")}, json)
 
 
 def import_(
@@ -188,7 +188,7 @@ def import_(
     taxi = wm.import_model(source, city, tokenizer=tokenizer, heads=heads, longest_walk=longest_walk, data=data)
     wm.save(taxi, out)
     shape = {"layers": taxi.n_layers, "width": taxi.model.width, "heads": taxi.model.n_heads, "data": taxi.data}
-    _print(shape | {"intersections_without_a_word": int((~taxi.has_word).sum())}, json)
+    print_facts(shape | {"intersections_without_a_word": int((~taxi.has_word).sum())}, json)
 
 
 def explore(
@@ -215,7 +215,7 @@ def explore(
     wm.runtime.set_up()
     taxi = wm.load(model, world=world)
     own = None if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
-    _print(wm.report.explore(wm.Study(taxi, protocol), out, rides=rides, pairs=own), json)
+    print_facts(wm.report.explore(wm.Study(taxi, protocol), out, rides=rides, pairs=own), json)
 
 
 def fetch(
@@ -240,7 +240,9 @@ def fetch(
     folder = wm.fetch_manhattan(out, upstream_url=upstream_url, overpass_url=overpass_url)
     paths = {"world": folder, "rides": folder / RIDES_FILE, "shortest_paths_world": folder / SHORTEST_PATHS_WORLD}
     city = wm.load_world(folder)
-    _print({"intersections": city.n_nodes, "streets": city.n_streets} | {k: str(v) for k, v in paths.items()}, json)
+    print_facts(
+        {"intersections": city.n_nodes, "streets": city.n_streets} | {k: str(v) for k, v in paths.items()}, json
+    )
 
 
 def _require_apart(out: Path, pairs: Path | None) -> None:
