@@ -1,7 +1,9 @@
 """Fitted objects that can read, steer and ablate."""
 
 from wmjax.features.compass import Compass
+from wmjax.features.concept import Control, Probe, load_probe
 from wmjax.features.contrast import Contrast
+from wmjax.features.fitting import probe
 from wmjax.features.means import ClassMeans, diff_means, intersection
 from wmjax.features.position import PositionCode
 from wmjax.features.probes import Linear, SoftmaxProbe, ridge, softmax_probe
@@ -11,12 +13,16 @@ __all__ = [
     "ClassMeans",
     "Compass",
     "Contrast",
+    "Control",
     "Linear",
     "PositionCode",
+    "Probe",
     "SoftmaxProbe",
     "Survey",
     "diff_means",
     "intersection",
+    "load_probe",
+    "probe",
     "ridge",
     "softmax_probe",
     "survey",

@@ -15,6 +15,12 @@ BINS = 16
 BIN_BEARINGS = np.arange(BINS) * 2 * np.pi / BINS
 
 
+def degrees_apart(
+    one: Float[Array | np.ndarray, "*n"], other: Float[Array | np.ndarray, "*n"]
+) -> Float[Array | np.ndarray, "*n"]:
+    return abs((one - other + np.pi) % (2 * np.pi) - np.pi) * 180 / np.pi
+
+
 def bearing_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[Array, "*shape"]:
     """States at their goal have no bearing, and are left out with state 0."""
     nearest = jnp.round(bearing(metres[state.goal] - metres[state.node]) * BINS / (2 * np.pi)).astype(jnp.int32)

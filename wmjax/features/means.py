@@ -24,6 +24,10 @@ def unit(vectors: Float[Array | np.ndarray, "*n width"]) -> Float[Array | np.nda
     return vectors / ((vectors**2).sum(axis=-1, keepdims=True) ** 0.5).clip(1e-30)
 
 
+def with_norm_of(like: Float[Array, "width"], vector: Float[Array, "width"]) -> Float[Array, "width"]:
+    return jnp.linalg.norm(like) * unit(vector)
+
+
 def dimensions_holding(variance: Float[np.ndarray, "rank"], share: float) -> int:
     """`variance` is in falling order."""
     return int(np.searchsorted(np.cumsum(variance), share * variance.sum()) + 1) if variance.sum() > 0 else 0

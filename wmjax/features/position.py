@@ -9,7 +9,7 @@ from wmjax.draws import generator_for, key_for
 from wmjax.engine import At, Edit, Readout, edit, readout
 from wmjax.engine.edits import Vector
 from wmjax.engine.hooks import PerRide
-from wmjax.features.means import ClassMeans, unit
+from wmjax.features.means import ClassMeans, unit, with_norm_of
 from wmjax.pytree import Pytree
 from wmjax.world import World
 
@@ -109,16 +109,12 @@ def _gaussian(h: Vector, at: At, seed: Array, purpose: str) -> Vector:
     return jax.random.normal(key_for(seed, purpose, at.state.ride, at.state.position), h.shape)
 
 
-def _with_norm_of(like: Vector, vector: Vector) -> Vector:
-    return jnp.linalg.norm(like) * unit(vector)
-
-
 @edit
 def _harm(h: Vector, at: At, *, code: PositionCode, write: Array, noise: Array, inside: Array, seed: Array) -> Vector:
     own, draw = code.directions[at.state.node], _gaussian(h, at, seed, "position noise")
     excess = jnp.maximum((h - code.centre) @ own - write * code.typical.write, 0)
     within = code.projector @ draw
-    added = jnp.where(inside, within, _with_norm_of(within, draw - within))
+    added = jnp.where(inside, within, with_norm_of(within, draw - within))
     return h - excess * own + noise * code.typical.noise * added
 
 
@@ -142,4 +138,4 @@ def _repair(h: Vector, at: At, *, code: PositionCode, which: Array, random: Arra
         -jnp.maximum(jnp.linalg.norm(v) - typical.norm, 0) * unit(v),
     ]
     change = jnp.stack(changes)[which]
-    return h + jnp.where(random, _with_norm_of(change, _gaussian(h, at, seed, "random repair")), change)
+    return h + jnp.where(random, with_norm_of(change, _gaussian(h, at, seed, "random repair")), change)

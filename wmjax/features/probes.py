@@ -10,7 +10,8 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from wmjax.draws import key_for
-from wmjax.engine import At, Readout, activations, replay
+from wmjax.engine import At, Edit, Readout, activations, replay
+from wmjax.engine.hooks import Hook
 from wmjax.engine.readouts import Label, as_data
 from wmjax.errors import InputError
 from wmjax.features.means import intersection
@@ -30,6 +31,10 @@ class Linear(Pytree):
         return x @ self.weights + self.bias
 
 
+def penalised(covariance: Float[np.ndarray, "inputs inputs"], penalty: float) -> Float[np.ndarray, "inputs inputs"]:
+    return covariance + np.eye(len(covariance)) * max(penalty * np.trace(covariance) / len(covariance), 1e-12)
+
+
 def ridge(
     x: Float[np.ndarray, "n inputs"],
     y: Float[np.ndarray, "n outputs"],
@@ -44,10 +49,28 @@ def ridge(
     if not len(x):
         return Linear(np.zeros((x.shape[1], y.shape[1]), np.float32), np.zeros(y.shape[1], np.float32))
     centred = (x - x.mean(axis=0)).astype(float)
-    covariance = centred.T @ centred / len(x) + noise
-    covariance += np.eye(len(covariance)) * max(penalty * np.trace(covariance) / len(covariance), 1e-12)
-    weights = np.linalg.solve(covariance, centred.T @ y / len(x))
+    weights = np.linalg.solve(penalised(centred.T @ centred / len(x) + noise, penalty), centred.T @ y / len(x))
     return Linear(weights.astype(np.float32), (y.mean(axis=0) - x.mean(axis=0) @ weights).astype(np.float32))
+
+
+class _WhereFitted(Hook):
+    """Refuses a site or a layer at which its setting `probe` was not fitted."""
+
+    def require_within(self, n_layers: int) -> None:
+        if self.site != "resid_post":
+            raise InputError(f"the probe was fitted at resid_post, not {self.site}")
+        super().require_within(n_layers)
+        asked, fitted = self.placed_layers(), self.settings["probe"].layers
+        if isinstance(asked, np.ndarray) and isinstance(fitted, np.ndarray) and not np.isin(asked, fitted).all():
+            raise InputError(f"the probe was fitted at layers {fitted.tolist()}, not {asked.tolist()}")
+
+
+class ProbeReadout(_WhereFitted, Readout):
+    pass
+
+
+class ProbeEdit(_WhereFitted, Edit):
+    pass
 
 
 class SoftmaxProbe(Pytree):
@@ -56,15 +79,7 @@ class SoftmaxProbe(Pytree):
 
     def decodes(self, label: Label = intersection) -> Readout:
         """Whether the likeliest class is the true one, at each of the fitted layers."""
-        return _AtFittedLayers(_decodes, {"probe": self, "label": as_data(label)}).at(self.layers)
-
-
-class _AtFittedLayers(Readout):
-    def require_within(self, n_layers: int) -> None:
-        super().require_within(n_layers)
-        asked, fitted = self.placed_layers(), self.settings["probe"].layers
-        if isinstance(asked, np.ndarray) and isinstance(fitted, np.ndarray) and not np.isin(asked, fitted).all():
-            raise InputError(f"the probe was fitted at layers {fitted.tolist()}, not {asked.tolist()}")
+        return ProbeReadout(_decodes, {"probe": self, "label": as_data(label)}).at(self.layers)
 
 
 def _decodes(h: Float[Array, "width"], at: At, *, probe: SoftmaxProbe, label: Label) -> Bool[Array, ""]:

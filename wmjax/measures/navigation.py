@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from wmjax.engine import Grid, Sample, rollout, sweep
 from wmjax.features import Compass
-from wmjax.features.compass import BIN_BEARINGS
+from wmjax.features.compass import BIN_BEARINGS, degrees_apart
 from wmjax.intervals import median_interval
 from wmjax.measures.held_out import readings
 from wmjax.measures.study import Indicator, Study, once
@@ -18,12 +18,6 @@ from wmjax.rides import Rides, follow
 from wmjax.world.graph import bearing
 
 CHANCE_DEGREES = 90.0
-
-
-def degrees_apart(
-    one: Float[Array | np.ndarray, "*n"], other: Float[Array | np.ndarray, "*n"]
-) -> Float[Array | np.ndarray, "*n"]:
-    return abs((one - other + np.pi) % (2 * np.pi) - np.pi) * 180 / np.pi
 
 
 def reading_errors(study: Study, angles: Float[np.ndarray, "rides tokens layers"]) -> Float[np.ndarray, "rides layers"]:

@@ -1,0 +1,236 @@
+"""A fitted probe for a label of the user's: it reads, steers, ablates and scores itself, each with its controls."""
+
+import dataclasses
+import enum
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+from jaxtyping import Array, ArrayLike, Float, Int, UInt8
+
+from wmjax.draws import generator_for
+from wmjax.engine import At, Edit, Readout, replay
+from wmjax.engine.edits import Vector
+from wmjax.engine.hooks import PerRide
+from wmjax.errors import InputError
+from wmjax.features.kinds import KINDS, Class, Number
+from wmjax.features.labels import Labelled, Labeller, OfStates, Shuffle
+from wmjax.features.means import with_norm_of
+from wmjax.features.probes import ProbeEdit, ProbeReadout
+from wmjax.files import atomically, require_file
+from wmjax.intervals import ratio_interval
+from wmjax.model import Taxi
+from wmjax.model.checkpoint import checksum
+from wmjax.pytree import Pytree, static, take
+from wmjax.rides import Rides
+
+FORMAT = 1
+_HEADER = "wmjax_probe"
+
+
+class Control(enum.IntEnum):
+    """Numbers, so that `control=Control` is an axis of a sweep."""
+
+    NONE = 0
+    SHUFFLED = 1
+    RANDOM = 2
+
+
+Choice = int | Int[Array, ""] | PerRide
+
+
+class Arm(Pytree):
+    """The probe or one of its controls. Everything acts on h − centre."""
+
+    weights: Float[np.ndarray, "*stack width outputs"]
+    bias: Float[np.ndarray, "*stack outputs"]
+    mean: Float[np.ndarray, "*stack outputs"]  # of the labels' codes
+    patterns: Float[np.ndarray, "*stack outputs width"]  # (code − mean) @ patterns is typical of that label
+    basis: Float[np.ndarray, "*stack rank width"]  # orthonormal, then zero past the true rank
+    duals: Float[np.ndarray, "*stack rank width"]  # they give the coordinates in `basis`
+
+
+def identity(taxi: Taxi) -> UInt8[np.ndarray, "2 32"]:
+    """Hashes of the model and of its map, whatever its precision, name and fences."""
+    model = taxi.with_precision("float32").model
+    fields = dataclasses.fields(model) if dataclasses.is_dataclass(model) else ()
+    values = [getattr(model, field.name) for field in fields if field.metadata.get("static")]
+    plain = [x for x in values if isinstance(x, int | float | str)]  # others may print differently in each process
+    plain += [repr(sorted(map(repr, x))) for x in values if isinstance(x, frozenset)]
+    digests = checksum((model, _bytes(repr(plain)))), taxi.world.unfenced().fingerprint()
+    return np.array([list(bytes.fromhex(digest)) for digest in digests], np.uint8)
+
+
+def _bytes(text: str) -> UInt8[np.ndarray, "n"]:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+class Probe(Pytree):
+    """Made by `wmjax.features.probe`. Indexed by layer, from 0."""
+
+    kind: Number
+    centre: Float[np.ndarray, "layers width"]
+    arms: Arm  # stacked by layer, then by `Control`
+    shuffle: Shuffle
+    made_for: UInt8[np.ndarray, "2 32"]
+    labeller: Labeller = static(default=Labeller())
+
+    @property
+    def layers(self) -> Int[np.ndarray, "layers"]:
+        return np.arange(len(self.centre))
+
+    def read(self, control: Choice = Control.NONE) -> Readout:
+        """The label that the activation suggests; at every layer, unless placed."""
+        return ProbeReadout(_read, {"probe": self, "control": _checked(control)}).at(self.layers)
+
+    def steer(
+        self, value: ArrayLike | PerRide, strength: float | Array | PerRide = 1.0, control: Choice = Control.NONE
+    ) -> Edit:
+        """Replace what the activation holds of the label by what is typical of `value`, from the goal token on.
+
+        A control makes its own edit, scaled at each state to the norm of the real one.
+        """
+        return self._edit(self._target(value), strength, control)
+
+    def ablate(self, strength: float | Array | PerRide = 1.0, control: Choice = Control.NONE) -> Edit:
+        """Remove all that covaries with the label, so that no linear function of the activation predicts it."""
+        return self._edit(None, strength, control)
+
+    def _edit(self, value: Any, strength: Any, control: Choice) -> Edit:
+        return ProbeEdit(_move, {"probe": self, "value": value, "strength": strength, "control": _checked(control)})
+
+    def _target(self, value: Any) -> Any:
+        if isinstance(value, PerRide):
+            return PerRide(self._targets(value.values))
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+        return self._targets((jnp if traced else np).asarray(value)[None])[0]
+
+    def _targets(self, values: Any) -> Float[Array | np.ndarray, "n columns"]:
+        if values.shape[1:] != self.kind.shape:
+            raise InputError(f"the value has shape {values.shape[1:]}, but the label has {self.kind.shape}")
+        if isinstance(values, jax.core.Tracer):
+            return values.reshape(len(values), -1).astype(float)  # type: ignore[attr-defined]
+        rows, shares = self.kind.rows("the value", np.asarray(values)), self.arms.mean
+        if isinstance(self.kind, Class):
+            seen = np.flatnonzero(shares[0, 0]) if isinstance(shares, np.ndarray) else np.arange(shares.shape[-1])
+            for unseen in np.setdiff1d(rows, seen)[:1]:
+                raise InputError(f"class {unseen:g} never occurred in the rides that the probe was fitted on")
+        return rows
+
+    def score(self, taxi: Taxi, rides: Rides) -> pd.DataFrame:
+        """One row a layer, beside the shuffled control on its own labels. Intervals and `n` are over rides."""
+        self.require_for(taxi)
+        rng = generator_for(0, "probe score")
+
+        def by_ride(part: Labelled) -> Float[np.ndarray, "rides layers 2 2"]:
+            if part.shape != self.kind.shape:
+                raise InputError(f"the label has shape {part.shape}, but the probe was fitted to {self.kind.shape}")
+            truths = np.stack([self.kind.code(each) for each in (part.labels, self.shuffle.of(part, rng))], axis=1)
+            scorer = ProbeReadout(_score, {"probe": self, "truths": part.by_token(truths)}).at(self.layers)
+            (scores,) = replay(taxi, part.rides, [scorer])
+            return scores.sum(axis=1, dtype=float, where=part.kept[..., None, None, None])[part.kept.any(axis=1)]
+
+        sums = np.concatenate([by_ride(part) for part in self.labeller.parts(taxi, rides, type(self.kind))])
+        real, control = (
+            pd.DataFrame([ratio_interval(*sums[:, layer, arm].T) for layer in self.layers]) for arm in range(2)
+        )
+        about = pd.DataFrame({"layer": self.layers, "measure": self.kind.measure})
+        control = control.drop(columns="n").add_prefix("control_")
+        return pd.concat([about, real.assign(control=f"shuffled {self.shuffle.over}"), control], axis=1)
+
+    def require_for(self, taxi: Taxi) -> None:
+        same_model, same_map = (np.asarray(self.made_for) == identity(taxi)).all(axis=1)
+        if not same_map:
+            raise InputError(f"the probe was fitted on another map than that of {taxi.card.name}")
+        if not same_model:
+            raise InputError(f"the probe was fitted on another model than {taxi.card.name}")
+
+    def save(self, path: Path | str) -> None:
+        """One safetensors file, with the controls. The label is code, and is not stored."""
+        if Path(path).is_dir():
+            raise InputError(f"{path}: is a folder, not a file")
+        own = {"centre": self.centre, "made_for": self.made_for, "shuffled": self.shuffle.table}
+        named = own | {"label_centre": self.kind.centre, "label_scale": self.kind.scale} | vars(self.arms)
+        arrays = {name: np.ascontiguousarray(array) for name, array in named.items()}
+        header = {"format": FORMAT, "kind": self.kind.name, "shape": self.kind.shape, "shuffle": self.shuffle.over}
+        metadata = {_HEADER: json.dumps(header), "sha256": _digest(json.dumps(header), arrays)}
+        with atomically(Path(path)) as draft:
+            draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def _digest(header: str, arrays: dict[str, np.ndarray]) -> str:
+    layout = [(name, array.shape, array.dtype.name) for name, array in sorted(arrays.items())]
+    return checksum((_bytes(header + repr(layout)), arrays))
+
+
+def load_probe(path: Path | str, taxi: Taxi, *, label: OfStates | None = None, where: OfStates | None = None) -> Probe:
+    """A saved probe, for the model and the map that it was fitted on. Only `score` needs `label` and `where`."""
+    require_file(Path(path))
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata()
+            header = json.loads(metadata[_HEADER])
+            if header["format"] > FORMAT:
+                raise InputError(f"format {header['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        if _digest(metadata[_HEADER], arrays) != metadata["sha256"]:
+            raise InputError("damaged (its checksum differs)")
+        kind = KINDS[header["kind"]](arrays["label_centre"], arrays["label_scale"], tuple(header["shape"]))
+        arms = Arm(*(arrays[field.name] for field in dataclasses.fields(Arm)))  # type: ignore[arg-type]
+        shuffle = Shuffle(arrays["shuffled"], header["shuffle"])
+        loaded = Probe(kind, arrays["centre"], arms, shuffle, arrays["made_for"], Labeller(label, where))
+        loaded.require_for(taxi)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged, or not a saved probe ({type(error).__name__})") from None
+    return loaded
+
+
+def _checked(control: Choice) -> Any:
+    values = control.values if isinstance(control, PerRide) else control
+    if isinstance(values, jax.core.Tracer):
+        return control
+    for wrong in np.ravel(values)[~np.isin(np.ravel(values), list(Control)) | (np.ravel(values).dtype.kind != "i")][:1]:
+        raise InputError(f"control must be the integer 0 (none), 1 (shuffled) or 2 (random), not {wrong}")
+    return int(control) if isinstance(control, Control) else control
+
+
+def _arm(probe: Probe, h: Vector, at: At, control: Any) -> tuple[Arm, Vector]:
+    """With the centred activation. A traced choice that is out of range cannot raise, and gives NaN."""
+    if h.shape != probe.centre.shape[1:]:
+        raise InputError(f"the probe was fitted on a model of width {probe.centre.shape[1]}, not {len(h)}")
+    valid = (control >= 0) & (control < len(Control)) & (at.layer < len(probe.centre))
+    return take(probe.arms, (at.layer, control)), jnp.where(valid, h - probe.centre[at.layer], jnp.nan)
+
+
+def _read(h: Vector, at: At, *, probe: Probe, control: Array) -> Array:
+    arm, v = _arm(probe, h, at, control)
+    return probe.kind.decode(v @ arm.weights + arm.bias)
+
+
+def _score(h: Vector, at: At, *, probe: Probe, truths: Float[Array, "tokens 2 codes"]) -> Float[Array, "2 2"]:
+    def ratio(control: int) -> tuple[Any, Any]:
+        arm, v = _arm(probe, h, at, control)
+        return probe.kind.score(v @ arm.weights + arm.bias, truths[at.state.position, control], jnp.asarray(arm.mean))
+
+    return jnp.array([ratio(0), ratio(1)], float)
+
+
+def _move(h: Vector, at: At, *, probe: Probe, value: Array | None, strength: Array, control: Array) -> Vector:
+    def change(which: Any) -> Vector:
+        arm, v = _arm(probe, h, at, which)
+        held = jnp.asarray(arm.duals) @ v @ arm.basis
+        if value is None:
+            return -held
+        code = probe.kind.code(value, len(arm.mean))
+        known = code @ probe.arms.mean[0, 0] > 0 if isinstance(probe.kind, Class) else True
+        return jnp.where(known, (code - arm.mean) @ arm.patterns, jnp.nan) - held
+
+    real = change(0)
+    return h + strength * jnp.where(control == 0, real, with_norm_of(real, change(control))) * (at.state.depth >= 0)
