@@ -93,7 +93,7 @@ class Study:
     def untrained(self) -> "Study":
         """The same study of the model's untrained twin."""
         if not isinstance(self.taxi.model, Transformer):
-            raise Undefined("it is not a transformer, so it has no untrained twin to compare with")
+            raise Undefined("wmjax did not build its architecture, so it has no untrained twin to compare with")
         return Study(self.taxi.untrained(self.protocol.seed), self.protocol, self.pairs)
 
     def rng(self, purpose: str) -> np.random.Generator:

@@ -19,7 +19,11 @@ Tap = Callable[[Site, Residual], Residual]
 
 
 class Model(Protocol):
-    """A pytree. Tokens may exchange information only through `attend`, called once in each block."""
+    """A pytree. Tokens may exchange information only through `attend`, called once in each block.
+
+    A block gets whole rides or one token of each, so it takes a token's place from `state.position`. The five
+    sizes are Python integers, and `n_heads` divides `width`. `wmjax.check_model` tests all of this.
+    """
 
     @property
     def n_layers(self) -> int: ...
@@ -35,15 +39,16 @@ class Model(Protocol):
         """The most tokens it can read."""
 
     @property
-    def vocabulary(self) -> int: ...
+    def vocabulary(self) -> int:
+        """At least the nine actions and one word for each intersection."""
 
     def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
-        """Work done once for a batch of rides, before any token is read."""
+        """Work done once for a batch of rides, before any token is read. Most models return themselves."""
 
     def embed(self, state: State) -> Residual: ...
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
-        """Blocks count from 1."""
+        """Blocks count from 1. Each adds what `tap` returns for "attn_out", then for "mlp_out"."""
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         """The logits of the `first` tokens, by default of all."""
