@@ -48,6 +48,6 @@ def readings(study: Study) -> Readings:
     compass, others = study.features.fitted_compass, study.others(np.arange(study.taxi.world.n_nodes), "decode control")
     readouts = [top_token().at_logits(), decodes(study), decodes(study, Partial(_another, others))]
     if compass is not None:
-        readouts += [each.read().at(study.layers) for each in (compass, compass.random(study.protocol.seed))]
+        readouts += [each.read().at(study.layers) for each in (compass, study.random_plane)]
     top, decoded, decoded_as_another, *bearings = replay(study.taxi, study.report_rides, readouts)
     return Readings(top, decoded, decoded_as_another, bearings)

@@ -97,9 +97,7 @@ def compass_layer(study: Study) -> int:
 
 def compass(study: Study) -> Iterator[Indicator]:
     layer, fitted, pairs = compass_layer(study), study.features.compass, steering_pairs(study)[1]
-    steered, control = (
-        steering_grid(study, each, pairs, layer=[layer]) for each in (fitted, fitted.random(study.protocol.seed))
-    )
+    steered, control = (steering_grid(study, each, pairs, layer=[layer]) for each in (fitted, study.random_plane))
     details = {
         "reading_error": np.median(reading_errors(study, readings(study).bearings[0])[:, layer - 1]),
         "moved": steered["moved"].mean(),

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from wmjax.draws import generator_for
 from wmjax.errors import Undefined
-from wmjax.features import Survey, survey
+from wmjax.features import Compass, Survey, survey
 from wmjax.intervals import Estimate
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
@@ -88,6 +88,11 @@ class Study:
     def features(self) -> Survey:
         assert self.layers
         return survey(self.taxi, self.fit_rides)
+
+    @functools.cached_property
+    def random_plane(self) -> Compass:
+        """The compass's control."""
+        return self.features.compass.random(self.protocol.seed)
 
     @functools.cached_property
     def untrained(self) -> "Study":

@@ -62,7 +62,7 @@ def give_up(study: Study) -> GiveUp | None:
     taxi, code, seed = study.taxi, _plain_code(study), study.seed_for("give-up")
     pairs = more_stress_pairs(study, study.protocol.sample(8192), "give-up pairs")
     driven = drive(taxi, pairs, readouts=traces.readouts(code), seed=seed)
-    late = deep(study, traces.tabulate(taxi, driven.rides, driven.readouts))
+    late = deep(study, traces.tabulate(taxi, driven.rides, driven.readouts, with_ideal=False))
     late = late[late.distance >= max(2, taxi.scaled(_FAR_MOVES))]
     going = late[late.p_end < _UNLIKELY_END]
     ending = late[late.p_end > _LIKELY_END].drop_duplicates("ride")

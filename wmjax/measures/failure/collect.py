@@ -47,10 +47,16 @@ class Collected:
     options: dict[str, Any]  # for `drive`, to go on with any of these rides
 
 
+@once
+def _detours(study: Study) -> tuple[Rides, dict[str, Any]]:
+    pairs = study.held_out(study.protocol.sample(_SAMPLE)).cut(0)
+    return pairs, detour_options(study, pairs)
+
+
 def _prompts(study: Study, test: Test, n: int, turn: int) -> tuple[Rides, dict[str, Any]]:
     if test == "detour":
-        pairs = study.held_out(study.protocol.sample(_SAMPLE)).cut(0)  # they are few, so each is forced anew
-        return pairs[np.arange(n) % len(pairs)], detour_options(study, pairs)
+        pairs, options = _detours(study)  # they are few, so each is forced anew
+        return pairs[np.arange(n) % len(pairs)], options
     if test == "compression":  # one continuation a route, so that failures are independent
         return route_pairs(study, n, f"compression rides {turn}")[0], {"policy": Truncated(study.protocol.epsilon)}
     return more_stress_pairs(study, n, f"stress rides {turn}"), {}
@@ -80,7 +86,7 @@ def collected(study: Study, test: Test) -> Collected:
         prompts, options = _prompts(study, test, n, turn=len(given))
         given.append(prompts.n_moves)
         prompts = prompts.replace(index=len(off_graph) + np.arange(len(prompts), dtype=np.int32))
-        options["seed"] = study.seed_for(test)
+        options = options | {"seed": study.seed_for(test)}
         with progress.doing(f"{test}: {found:,} of {wanted:,} failures in {len(off_graph):,} rides"):
             driven = drive(study.taxi, prompts, readouts=readouts, **options)
         sample = sample or traced(study, driven)

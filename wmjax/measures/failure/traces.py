@@ -48,17 +48,17 @@ def trace(taxi: Taxi, code: PositionCode, rides: Rides) -> pd.DataFrame:
     return tabulate(taxi, rides, replay(taxi, rides, readouts(code)))
 
 
-def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any]) -> pd.DataFrame:
-    """Rows are in order of ride, then depth. The position code is NaN at depth 0, which is the goal token."""
+def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any], *, with_ideal: bool = True) -> pd.DataFrame:
+    """Rows are in order of ride, then depth. The position code is NaN at depth 0, which is the goal token.
+
+    `kl` and the ideal driver's columns need a plan for every goal, and come only `with_ideal`.
+    """
     (vitals, odds), state = readings, jax.device_get(follow(taxi.world, rides))
     kept = state.live & (state.depth >= 0)
     row, position = np.nonzero(kept)
     depth, node, log_probs = position - 1, state.node[kept], odds["actions"][kept]
     following = np.asarray(rides.resized(kept.shape[1] + 1).tokens)[row, position + 1]
     following = np.where(position + 1 < rides.length[row], following, NO_TOKEN)
-    best = ideal.ride_log_probs(taxi.world, rides, taxi.longest_walk)[kept]
-    # With the goal out of reach, the ideal driver's `end` is a convention and not a probability.
-    best[(best[:, END] == 0) & (node != state.goal[kept])] = np.nan
     spent = pd.Series(-log_probs[np.arange(len(row)), following.clip(0, END)])
     code = {name: np.where(depth > 0, values[kept][:, 0], np.nan) for name, values in vitals.items()}
     columns = {
@@ -72,11 +72,15 @@ def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any]) -> pd.DataFrame:
         "slip": code["wrong_score"] > code["write"],
         **{name: odds[name][kept] for name in ("p_illegal", "top", "top_illegal")},
         "surprise": (spent.groupby(row).cumsum() - spent) / np.where(depth > 0, depth, np.nan),
-        "kl": ideal.divergence(best, log_probs),
-        **dict(zip(MODEL_COLUMNS, np.exp(log_probs).T, strict=True)),
-        **dict(zip(IDEAL_COLUMNS, np.exp(best).T, strict=True)),
     }
-    return pd.DataFrame(columns)
+    own = dict(zip(MODEL_COLUMNS, np.exp(log_probs).T, strict=True))
+    if not with_ideal:
+        return pd.DataFrame(columns | own)
+    best = ideal.ride_log_probs(taxi.world, rides, taxi.longest_walk)[kept]
+    # With the goal out of reach, the ideal driver's `end` is a convention and not a probability.
+    best[(best[:, END] == 0) & (node != state.goal[kept])] = np.nan
+    columns["kl"] = ideal.divergence(best, log_probs)
+    return pd.DataFrame(columns | own | dict(zip(IDEAL_COLUMNS, np.exp(best).T, strict=True)))
 
 
 def prefixes(rides: Rides, states: pd.DataFrame) -> Rides:
