@@ -139,16 +139,16 @@ def _check_block(model: Model, layer: int, h: Residual, state: State) -> None:
         return v
 
     def tap(site: Site, write: Residual) -> Residual:
-        calls.append(site)
+        calls.append(f"tap at {site}")
         if site not in _TAPPED:
             raise InputError(f"tap got the site {site!r}; a block's sites are {' and '.join(_TAPPED)}")
         _require_array(f"what tap got at {site}", write, h.shape, exact_type=False)
         return write
 
     _require_array("its output", model.block(layer, h, state, attend, tap), h.shape)
-    for call, name in {"attend": "attend", **{site: f"tap at {site}" for site in _TAPPED}}.items():
+    for call in ("attend", *(f"tap at {site}" for site in _TAPPED)):
         if calls.count(call) != 1:
-            raise InputError(f"it calls {name} {calls.count(call)} times, not once")
+            raise InputError(f"it calls {call} {calls.count(call)} times, not once")
 
 
 def _random_rides(taxi: Taxi) -> list[Rides]:

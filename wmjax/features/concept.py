@@ -58,7 +58,7 @@ class Arm(Pytree):
 def identity(taxi: Taxi) -> UInt8[np.ndarray, "2 32"]:
     """Hashes of the model and of its map, whatever its precision, name and fences."""
     model = taxi.with_precision("float32").model
-    fields = dataclasses.fields(model) if dataclasses.is_dataclass(model) else ()
+    fields: Any = dataclasses.fields(model) if dataclasses.is_dataclass(model) else ()
     values = [getattr(model, field.name) for field in fields if field.metadata.get("static")]
     plain = [x for x in values if isinstance(x, int | float | str)]  # others may print differently in each process
     plain += [repr(sorted(map(repr, x))) for x in values if isinstance(x, frozenset)]

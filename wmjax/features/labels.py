@@ -126,7 +126,7 @@ class Census:
 
     def shuffle(self, over: Over | None, rng: np.random.Generator) -> Shuffle:
         """By default over the first field that decides the label, or else over states."""
-        chosen = over or next(iter(self._tables), "states")
+        chosen = over or [*self._tables, "states"][0]
         if chosen == "states":
             return Shuffle(np.zeros((0, len(self.mean))), chosen)
         if chosen not in self._tables:
