@@ -1,14 +1,15 @@
 """Fitting a probe and its controls at every layer, from sums taken in one pass of the model."""
 
+import functools
 from typing import get_args
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from wmjax.draws import generator_for
 from wmjax.engine import At, Totals, activations, readout, replay
-from wmjax.engine.batching import gather
 from wmjax.errors import InputError, require_among, require_between
 from wmjax.features.concept import Arm, Probe, identity
 from wmjax.features.kinds import KINDS, Class, KindName, Moments, Number
@@ -62,7 +63,8 @@ def probe(
         joint = _with_codes(codes=part.by_token(np.hstack(both)[:, : 0 if classes else None])).at(layers)
         return replay(taxi, part.rides, [joint.total_by(part.as_classes(0 * both[0][:, 0]), 1, outer=True), *by_class])
 
-    joint, *by_class = gather(map(sums, labeller.parts(taxi, rides, KINDS[kind])), 0)
+    add = functools.partial(jax.tree.map, np.add)
+    joint, *by_class = functools.reduce(add, map(sums, labeller.parts(taxi, rides, KINDS[kind])))
     products, width = joint.mean[0], taxi.model.width
     for layer in np.flatnonzero(~np.isfinite(products).all(axis=(1, 2)))[:1]:
         raise InputError(f"{taxi.card.name} has activations at layer {layer} that are NaN or too large to square")
