@@ -30,7 +30,7 @@ Activations = Float[np.ndarray, "rides tokens layers width"]
 def check_model(taxi: Taxi, *, tolerance: float = 1e-4) -> None:
     """Run the model on a few random rides, and raise `InputError` at the first promise that it breaks.
 
-    `tolerance` is relative to the size of a layer's activations. A model that rounds to bfloat16 needs about 0.05.
+    `tolerance` is relative to the size of a layer's activations. A model that rounds to bfloat16 needs a wider one.
     """
     if not isinstance(taxi, Taxi):
         raise InputError(f"expected a Taxi, not {type(taxi).__name__}; make one with Taxi(model, world, longest_walk)")
