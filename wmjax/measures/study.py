@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from wmjax.draws import generator_for
 from wmjax.errors import Undefined
-from wmjax.features import Survey, survey
+from wmjax.features import Compass, Survey, survey
 from wmjax.intervals import Estimate
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
@@ -90,10 +90,15 @@ class Study:
         return survey(self.taxi, self.fit_rides)
 
     @functools.cached_property
+    def random_plane(self) -> Compass:
+        """The compass's control."""
+        return self.features.compass.random(self.protocol.seed)
+
+    @functools.cached_property
     def untrained(self) -> "Study":
         """The same study of the model's untrained twin."""
         if not isinstance(self.taxi.model, Transformer):
-            raise Undefined("it is not a transformer, so it has no untrained twin to compare with")
+            raise Undefined("wmjax did not build its architecture, so it has no untrained twin to compare with")
         return Study(self.taxi.untrained(self.protocol.seed), self.protocol, self.pairs)
 
     def rng(self, purpose: str) -> np.random.Generator:
