@@ -19,7 +19,7 @@ from wmjax.report import Finding, figures
 def run(study: wm.Study) -> Finding:
     world, compass, layer, pairs = (study.taxi.world, study.features.compass, compass_layer(study), stress_pairs(study))
     everywhere, one_layer = (list(study.layers), [layer] * len(study.layers))  # of equal length, so one compilation
-    plane, own = compass.random(study.protocol.seed), f"ablated at layer {layer}"
+    plane, own = study.random_plane, f"ablated at layer {layer}"
     controls = [f"random plane at layer {layer}", "random plane at all layers"]
     conditions = {
         "intact": compass.ablate(0.0).at(everywhere),

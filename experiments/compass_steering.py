@@ -17,7 +17,7 @@ from wmjax.report import Finding, figures
 
 def run(study: wm.Study) -> Finding:
     world, layer, pairs = (study.taxi.world, navigation.compass_layer(study), navigation.steering_pairs(study)[1])
-    planes = {"compass": study.features.compass, "random plane": study.features.compass.random(study.protocol.seed)}
+    planes = {"compass": study.features.compass, "random plane": study.random_plane}
     angles = dict(zip(("compass", "random plane"), readings(study).bearings, strict=True))
     reading = pd.DataFrame(
         {"condition": name, "layer": each, **bootstrap(np.median, errors)._asdict()}

@@ -19,7 +19,7 @@ ALPHAS, BETAS = [0.25, 0.5, 1.0, 1.5, 2.0], [0.0, 0.5, 1.0, 1.5, 2.0]
 def run(study: wm.Study) -> Finding:
     layer, pairs = navigation.compass_layer(study), navigation.steering_pairs(study)[1]
     long_axis = study.taxi.world.long_axis
-    planes = {"compass": study.features.compass, "random plane": study.features.compass.random(study.protocol.seed)}
+    planes = {"compass": study.features.compass, "random plane": study.random_plane}
     figure, axes = figures.panels(2, size=(3.6, 3))
     parts = []
     for ax, (name, plane) in zip(axes, planes.items(), strict=True):

@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 
 import wmjax as wm
 from wmjax.cli.experiment import main
+from wmjax.features.compass import degrees_apart
 from wmjax.intervals import bootstrap
 from wmjax.measures.decode import decode_layer
-from wmjax.measures.navigation import compass_layer, degrees_apart
+from wmjax.measures.navigation import compass_layer
 from wmjax.measures.tracking import rides_cut_between
 from wmjax.report import Finding, figures
 from wmjax.world.graph import MOVE_BEARINGS, bearing
@@ -33,7 +34,7 @@ def run(study: wm.Study) -> Finding:
         "intersection feature": places.teleport(wm.per_ride(node), 0, alpha=0.0, beta=1.0).at(decode_layer(study)),
         "compass": compass.ablate().at(compass_layer(study)),
         "another intersection's": places.teleport(wm.per_ride(wrong), 0, alpha=0.0, beta=1.0).at(decode_layer(study)),
-        "random plane": compass.random(study.protocol.seed).ablate().at(compass_layer(study)),
+        "random plane": study.random_plane.ablate().at(compass_layer(study)),
     }
     logits = [move_logits().at_logits(actions_only=True)]
     (intact,) = wm.replay_last(study.taxi, rides, logits)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
 from wmjax.errors import InputError
-from wmjax.model import Site
+from wmjax.model import Site, Taxi
 from wmjax.pytree import Pytree, static, take
 from wmjax.rides import State
 
@@ -56,6 +56,13 @@ def require_one_per_ride(tree: Any, n_rides: int) -> None:
     for values in per_ride_values(tree):
         if np.shape(values)[:1] != (n_rides,):
             raise InputError(f"a per_ride value has shape {np.shape(values)} for {n_rides} rides")
+
+
+def require_fitted_for(taxi: Taxi, tree: Any) -> None:
+    """A setting that knows which model it was fitted on, as a probe does, has a `require_for`."""
+    parts = jax.tree.leaves(tree, is_leaf=lambda node: hasattr(node, "require_for"))
+    for fitted in {id(part): part for part in parts if hasattr(part, "require_for")}.values():
+        fitted.require_for(taxi)
 
 
 def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> Any:

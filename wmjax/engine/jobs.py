@@ -10,7 +10,7 @@ import numpy as np
 from wmjax import progress, runtime
 from wmjax.engine import batching, seating
 from wmjax.engine.edits import Edit
-from wmjax.engine.hooks import PATTERN, for_rows, per_ride_values
+from wmjax.engine.hooks import PATTERN, for_rows, per_ride_values, require_fitted_for
 from wmjax.engine.passes import branch, fork, read, read_in_twos, require_usable
 from wmjax.engine.policies import Policy, Sample
 from wmjax.engine.readouts import Readout, Totals, reads
@@ -130,6 +130,7 @@ def _in_batches(
     options: tuple[Any, ...] = (),
 ) -> Any:
     taxi, rides, hooks = job
+    require_fitted_for(taxi, hooks)
 
     def batch(hooks: Hooks, rows: np.ndarray) -> tuple[Rides, Hooks]:
         chosen = rides[rows]  # an empty seat holds a ride of no tokens

@@ -87,7 +87,9 @@ class Readout(Hook):
             layers = jnp.asarray(self.placed_layers())
             chosen = jnp.stack(result.activations[self.site])[layers]
             chosen = jnp.where(_along(jnp.asarray(self.out_of_range(model.n_layers)), chosen), jnp.nan, chosen)
-            values = jax.vmap(one_layer, out_axes=2)(chosen, layers)
+            # One layer at a time: what a readout works through, such as a score for each intersection, can be large.
+            by_layer = jax.lax.map(lambda each: one_layer(*each), (chosen, layers))
+            values = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), by_layer)
         return self._record(values, state) if self.label is None else self._total(values, state)
 
     def _record(self, values: Any, state: State) -> Any:

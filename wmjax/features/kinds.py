@@ -10,6 +10,7 @@ from wmjax.errors import InputError
 from wmjax.features.compass import degrees_apart
 from wmjax.features.probes import Linear
 from wmjax.pytree import Pytree, static
+from wmjax.reductions import argmax
 from wmjax.rides import IMPOSSIBLE
 from wmjax.world.graph import bearing, heading
 
@@ -139,10 +140,10 @@ class Class(Number):
         return Linear(weights, prior - (moments.patterns.T * weights).sum(axis=0) / 2)
 
     def decode(self, outputs: Float[Array, "classes"]) -> Array:
-        return jnp.argmax(outputs)
+        return argmax(outputs)
 
     def score(self, outputs: Float[Array, "classes"], truth: Array, mean: Float[Array, "classes"]) -> tuple[Any, Any]:
-        return jnp.argmax(outputs) == truth[0], 1.0
+        return argmax(outputs) == truth[0], 1.0
 
 
 KINDS: dict[str, type[Number]] = {kind.name: kind for kind in (Class, Number, Angle, Set)}

@@ -9,6 +9,7 @@ from wmjax.engine.hooks import PerRide
 from wmjax.engine.readouts import Label, as_data
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree
+from wmjax.reductions import argmax
 from wmjax.rides import Rides, State
 
 Class = int | Int[Array, ""] | PerRide
@@ -85,12 +86,12 @@ class ClassMeans(Pytree):
 
 @readout
 def _decode(h: Float[Array, "width"], at: At, *, means: ClassMeans) -> Int[Array, ""]:
-    return jnp.argmax(means.match(at.layer, h - means.centre[at.layer]))
+    return argmax(means.match(at.layer, h - means.centre[at.layer]))
 
 
 @readout
 def _decodes(h: Float[Array, "width"], at: At, *, means: ClassMeans, label: Label) -> Bool[Array, ""]:
-    return jnp.argmax(means.match(at.layer, h - means.centre[at.layer])) == label(at.state)
+    return argmax(means.match(at.layer, h - means.centre[at.layer])) == label(at.state)
 
 
 @edit

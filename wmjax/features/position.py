@@ -11,6 +11,7 @@ from wmjax.engine.edits import Vector
 from wmjax.engine.hooks import PerRide
 from wmjax.features.means import ClassMeans, unit, with_norm_of
 from wmjax.pytree import Pytree
+from wmjax.reductions import argmax
 from wmjax.world import World
 
 NOISE_FEATURES = 96
@@ -87,7 +88,7 @@ class PositionCode(Pytree):
 def _vitals(h: Vector, at: At, *, code: PositionCode) -> dict[str, Array]:
     v, node = h - code.centre, at.state.node
     own, scores = jnp.asarray(code.directions[node]), code.rival_scores(v, node)
-    write, wrong = v @ own, jnp.argmax(scores)
+    write, wrong = v @ own, argmax(scores)
     return {
         "write": write,
         "wrong": wrong,
@@ -127,7 +128,7 @@ def _orthogonal_to(own: Vector, other: Vector) -> Vector:
 @edit
 def _repair(h: Vector, at: At, *, code: PositionCode, which: Array, random: Array, seed: Array) -> Vector:
     v, own, typical = h - code.centre, jnp.asarray(code.directions[at.state.node]), code.typical
-    wrong = _orthogonal_to(own, jnp.asarray(code.directions[jnp.argmax(code.rival_scores(v, at.state.node))]))
+    wrong = _orthogonal_to(own, jnp.asarray(code.directions[argmax(code.rival_scores(v, at.state.node))]))
     # The subspace holds most of the true feature. With the rest of it added, removing it leaves the write as it is.
     rest, beyond = v - (v @ own) * own, _orthogonal_to(jnp.asarray(unit(code.projector @ own)), own)
     changes = [

@@ -17,6 +17,7 @@ from wmjax.errors import InputError
 from wmjax.features.means import intersection
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, stack
+from wmjax.reductions import argmax
 from wmjax.rides import Rides, follow
 
 _HELD_BYTES = 2**30
@@ -84,7 +85,7 @@ class SoftmaxProbe(Pytree):
 
 def _decodes(h: Float[Array, "width"], at: At, *, probe: SoftmaxProbe, label: Label) -> Bool[Array, ""]:
     which = jnp.argmax(probe.layers == at.layer)
-    right = jnp.argmax(h @ probe.linear.weights[which] + probe.linear.bias[which]) == label(at.state)
+    right = argmax(h @ probe.linear.weights[which] + probe.linear.bias[which]) == label(at.state)
     return right & (probe.layers[which] == at.layer)
 
 

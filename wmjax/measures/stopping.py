@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -12,6 +11,7 @@ from wmjax.features import Contrast
 from wmjax.features.means import every_layer
 from wmjax.measures.study import Study, require_some
 from wmjax.model import Taxi
+from wmjax.reductions import argmax
 from wmjax.rides import END, FIRST_NODE, Rides, follow
 from wmjax.rides.walks import SHORTEST_WALK
 from wmjax.world import goal_distances
@@ -56,7 +56,7 @@ def contrast(study: Study, positive: Rides, negative: Rides) -> Contrast:
 
 @readout
 def stopping(logits: Float[Array, "vocabulary"], at: At) -> dict[str, Array]:
-    return {"stops": jnp.argmax(logits) == END, "p_end": jax.nn.softmax(logits)[END]}
+    return {"stops": argmax(logits) == END, "p_end": jax.nn.softmax(logits)[END]}
 
 
 def _trial(taxi: Taxi, prefix: Prefix, direction: Contrast, layer: Array, strength: Array) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import stack
+from wmjax.reductions import argmax
 from wmjax.rides import END, FIRST_NODE, Rides
 from wmjax.world import NO_STREET
 
@@ -90,7 +91,7 @@ def _finds_neighbours(
 ) -> Float[Array, ""]:
     """The share of this intersection's streets whose probe lands on the right feature."""
     guesses = (h - places.centre[at.layer]) @ probes.weights[at.layer - 1] + probes.bias[at.layer - 1]
-    found = jnp.argmax(jax.vmap(places.match, in_axes=(None, 0))(at.layer, guesses), axis=1)
+    found = argmax(jax.vmap(places.match, in_axes=(None, 0))(at.layer, guesses))
     answer = answers[at.state.node]
     return jnp.sum(found == answer) / jnp.sum(answer != NO_STREET).clip(1)
 

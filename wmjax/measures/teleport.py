@@ -40,18 +40,22 @@ def scenes(study: Study) -> Scenes:
     require_some(len(origin), "intersections with two exits")
 
     prompt = np.stack([origin, goal], axis=1) + FIRST_NODE
-    both = Rides.of(np.concatenate([np.column_stack([prompt, move]) for move in (to_source, to_target)]))
-    at_source, at_target = ideal.ride_log_probs(taxi.world, both, taxi.longest_walk)[:, 2].reshape(2, -1, N_ACTIONS)
-    kept = (
-        _clearly_best(at_target, wanted)
-        & _clearly_beaten(at_source, wanted)
-        & taxi.has_word[origin]
-        & taxi.has_word[goal]
+    to_x, to_t = (Rides.of(np.column_stack([prompt, move])) for move in (to_source, to_target))
+    turn, most = (
+        study.rng("teleport targets").permutation(taxi.world.n_nodes)[target],
+        study.protocol.sample(_MOST_SCENES),
     )
+    kept = np.zeros(len(origin), bool)
+    # Each goal takes a plan over the whole map, so targets are tried in turn, and only until there are enough.
+    for group in np.unique(groups := turn // (most // 2)):
+        rows = np.flatnonzero((groups == group) & taxi.has_word[origin] & taxi.has_word[goal])
+        if len(rows) and kept.sum() < most:
+            both = ideal.ride_log_probs(taxi.world, Rides.joined([to_x[rows], to_t[rows]]), taxi.longest_walk)
+            at_source, at_target = both[:, 2].reshape(2, -1, N_ACTIONS)
+            kept[rows] = _clearly_best(at_target, wanted[rows]) & _clearly_beaten(at_source, wanted[rows])
     require_some(kept, "scenes in which a teleport changes the best move")
-    turn = study.rng("teleport targets").permutation(taxi.world.n_nodes)[target]
-    kept &= turn <= np.sort(turn[kept])[: study.protocol.sample(_MOST_SCENES)][-1]  # a target keeps all or none
-    return take(Scenes(both[: len(origin)], source, target, wanted), kept)
+    kept &= turn <= np.sort(turn[kept])[:most][-1]  # a target keeps all or none
+    return take(Scenes(to_x, source, target, wanted), kept)
 
 
 _TIE = 1e-4  # symmetric streets give the ideal driver exact ties, which rounding must not decide

@@ -17,6 +17,7 @@ from wmjax.errors import InputError
 from wmjax.model.interface import Attend, Residual, Tap
 from wmjax.model.oracle import with_impossible_words
 from wmjax.pytree import Pytree, static
+from wmjax.reductions import argmax
 from wmjax.rides import END, State, vocabulary_size
 from wmjax.world import NO_STREET, World
 from wmjax.world.graph import MOVE_BEARINGS, bearing, heading
@@ -91,9 +92,7 @@ class Planted(Pytree):
         return attend(query[:, :, None], key[:, :, None], h[:, :, None])[:, :, 0]
 
     def _decode(self, h: Residual, state: State) -> Int[Array, "rides tokens"]:
-        return (
-            state.node if "position" in self.without else jnp.argmax(h[..., SLOTS["position"]] @ self.codes.T, axis=-1)
-        )
+        return state.node if "position" in self.without else argmax(h[..., SLOTS["position"]] @ self.codes.T)
 
     def _update_position(self, h: Residual, previous: Residual, state: State) -> Residual:
         if self.without & {"position", "look_back"}:

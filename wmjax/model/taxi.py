@@ -13,11 +13,11 @@ from wmjax.model.faulty import Fault, Faulty
 from wmjax.model.interface import Model
 from wmjax.model.oracle import IdealDriver
 from wmjax.model.planted import Part, Planted
-from wmjax.model.transformer import Transformer
+from wmjax.model.transformer import Transformer, initial_params
 from wmjax.pytree import Pytree, static
 from wmjax.rides import FIRST_NODE, Rides, Split, sample_rides
 from wmjax.rides.pairs import stress_pairs
-from wmjax.rides.walks import PAPER_LONGEST_WALK, default_longest_walk
+from wmjax.rides.walks import default_longest_walk, in_proportion
 from wmjax.settings import Dataset, Precision
 from wmjax.world import World
 
@@ -46,9 +46,9 @@ class Taxi(Pytree):
     def untrained(self, seed: int = 0) -> "Taxi":
         """The same architecture with random weights: the floor of every measurement."""
         if not isinstance(self.model, Transformer):
-            raise InputError(f"{self.card.name} is not a transformer, so it has no untrained twin")
+            raise InputError(f"{self.card.name} is not one of wmjax's transformers, so it has no untrained twin")
         card = Card(f"{self.card.name} (untrained)", {"seed": seed})
-        return self.replace(model=Transformer.random(self.model.arch, seed), card=card)
+        return self.replace(model=self.model.replace(params=initial_params(self.model.arch, seed)), card=card)
 
     def baselines(self, seed: int = 0) -> tuple["Taxi", "Taxi"]:
         """Its untrained twin and the ideal driver: the floor and the ceiling."""
@@ -94,7 +94,7 @@ class Taxi(Pytree):
 
     def scaled(self, moves_in_paper: float) -> int:
         """A length or distance of the paper's, in proportion to this model's longest training ride."""
-        return round(moves_in_paper * self.longest_walk / PAPER_LONGEST_WALK)
+        return int(in_proportion(moves_in_paper, self.longest_walk))
 
     def rides(self, n: int, *, data: Dataset | None = None, split: Split = "train", seed: int = 0) -> Rides:
         """By default like those it was trained on, or random walks if those came from a file."""

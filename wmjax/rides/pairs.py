@@ -8,7 +8,7 @@ from jaxtyping import Bool, Int
 from wmjax.draws import generator_for
 from wmjax.errors import InputError, require_between
 from wmjax.rides.batch import FIRST_NODE, MAX_SAMPLED, Rides
-from wmjax.rides.walks import PAPER_LONGEST_WALK
+from wmjax.rides.walks import in_proportion
 from wmjax.world import World
 from wmjax.world.distances import UNREACHABLE, distances_to
 
@@ -50,7 +50,7 @@ def stress_pairs(world: World, n: int, *, longest: int, seed: int, ends: Bool[np
     rng = generator_for(seed, "stress pairs")
     in_paper = np.interp(rng.random(n), list(_STRESS_DISTANCES), list(_STRESS_DISTANCES.values()))
     distances, pairs = _candidates(world, rng, ends)
-    nearest_there_is = np.searchsorted(distances, np.round(in_paper * longest / PAPER_LONGEST_WALK))
+    nearest_there_is = np.searchsorted(distances, in_proportion(in_paper, longest))
     wanted = distances[nearest_there_is.clip(max=len(distances) - 1)]
     return pairs(rng.integers(np.searchsorted(distances, wanted), np.searchsorted(distances, wanted, side="right")))
 

@@ -1,6 +1,7 @@
 """The random-walk dataset, generated on the device and split by (origin, goal) pair."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,11 @@ def default_longest_walk(world: World) -> int:
     """As long, against the distance between a typical pair, as the paper's walks are on Manhattan."""
     scaled = PAPER_LONGEST_WALK * median_distance(world) / _PAPER_MEDIAN_DISTANCE
     return int(np.clip(round(scaled), 8, PAPER_LONGEST_WALK))
+
+
+def in_proportion(moves_in_paper: ArrayLike | Sequence[int], longest_walk: int) -> Int[np.ndarray, "*n"]:
+    """Lengths or distances of the paper's, for a model whose longest training ride is another."""
+    return np.round(np.asarray(moves_in_paper) * longest_walk / PAPER_LONGEST_WALK).astype(int)
 
 
 def is_held_out(origin: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Bool[Array, "*n"]:

@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from wmjax.intervals import mean_interval, pooled_mean
 from wmjax.rides import Outcome, Rides, outcomes
-from wmjax.rides.walks import PAPER_LONGEST_WALK
+from wmjax.rides.walks import in_proportion
 from wmjax.world import World, goal_distances
 
 _PAPER_BAND_ENDS = 10, 20, 30, 40, 50, 60
@@ -17,7 +17,7 @@ _COVERED = 0.99
 
 def bands(moves: Int[np.ndarray, "n"], longest_walk: int, paper_ends: tuple[int, ...] = _PAPER_BAND_ENDS) -> Any:
     """The paper's bands of distance or depth, in proportion to the longest training ride, as categories."""
-    ends = np.unique((np.array(paper_ends) * longest_walk / PAPER_LONGEST_WALK).round().astype(int).clip(1))
+    ends = np.unique(in_proportion(paper_ends, longest_walk).clip(1))
     starts = [int(np.min(moves, initial=1)), *(ends + 1)]
     names = [f"{start}–{end}" for start, end in zip(starts, ends, strict=False)] + [f"{starts[-1]}+"]
     return pd.Categorical.from_codes(np.searchsorted(ends, moves), pd.Index(names), ordered=True)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from wmjax.engine import At, Readout, readout, replay
 from wmjax.features import PositionCode
 from wmjax.model import Taxi
+from wmjax.reductions import argmax
 from wmjax.rides import END, N_ACTIONS, Rides, follow, ideal
 from wmjax.rides.text import ACTION_WORDS
 from wmjax.world import goal_distances
@@ -25,7 +26,7 @@ NO_TOKEN = -1
 def _chances(logits: Float[Array, "vocabulary"], at: At, *, legal: Bool[Array, "nodes 8"]) -> dict[str, Array]:
     log_probs = jax.nn.log_softmax(logits)
     allowed = jnp.zeros(len(logits), bool).at[:END].set(legal[at.state.node]).at[END].set(True)
-    top = jnp.argmax(logits)
+    top = argmax(logits)
     return {
         "actions": log_probs[:N_ACTIONS],
         "p_illegal": jnp.sum(jnp.exp(log_probs), where=~allowed),  # not 1 − the rest, which would round to zero
