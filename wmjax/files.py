@@ -1,18 +1,24 @@
 """Reading text, and writing files and folders atomically."""
 
+import errno
+import glob
+import hashlib
 import io
 import json
 import os
 import shutil
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from wmjax.errors import InputError
 
 MAX_TEXT_BYTES = 2 * 1024**3
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def require_file(path: Path) -> None:
@@ -45,6 +51,18 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return content
 
 
+def json_checksum(content: Any) -> str:
+    """The same before it is written and once it is read back, however the file is laid out."""
+    return hashlib.sha256(json.dumps(json.loads(json.dumps(content)), sort_keys=True).encode()).hexdigest()
+
+
+def require_format(path: Path, found: Any, newest: int) -> None:
+    if not isinstance(found, int):
+        raise InputError(f"{path}: damaged (it has no format version)")
+    if found > newest:
+        raise InputError(f"{path}: format {found} is newer than this wmjax reads ({newest}); upgrade wmjax")
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wmjax"
 
@@ -56,8 +74,48 @@ def flush(path: Path) -> None:
             os.fsync(file.fileno())
 
 
+def _flush_names(folder: Path) -> None:
+    """So that a rename is on the disk before what it replaces is removed. Not every file system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def draft_of(path: Path, tag: str) -> Path:
     return path.resolve().with_name(f".draft-{tag}{path.suffix}")
+
+
+def remove_drafts(folder: Path, tag: str = "") -> None:
+    """What a killed run left. Only for the holder of the folder's lock."""
+    for draft in folder.glob(f".draft-{glob.escape(tag)}*"):
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _open_stream(path: Path) -> int | None:
+    """The descriptor behind a name such as /dev/stdout, where the shell has pointed it at a file."""
+    named = [int(path.name)] if path.parent.name == "fd" and path.name.isdecimal() else []
+    for descriptor in (*named, 1, 2):
+        with suppress(OSError):
+            if path.is_file() and os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+@contextmanager
+def _into_stream(descriptor: int, name: str) -> Iterator[Path]:
+    """Opening the file again would empty it, and what is printed later would land on top."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (draft := Path(scratch) / name)
+        sys.stdout.flush()
+        with draft.open("rb") as source, os.fdopen(descriptor, "wb", closefd=False) as stream:
+            shutil.copyfileobj(source, stream)
 
 
 @contextmanager
@@ -66,6 +124,10 @@ def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
     if path.exists() and not (path.is_file() or path.is_dir()):
         yield path  # a pipe or a device is written to, never replaced
         return
+    if (descriptor := _open_stream(path)) is not None:
+        with _into_stream(descriptor, path.name) as draft:
+            yield draft
+        return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path, tag or uuid.uuid4().hex[:8])
@@ -73,10 +135,15 @@ def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
         yield draft
         flush(draft)
         draft.replace(path)
+        _flush_names(path.parent)
+    except OSError as error:
+        if error.errno == errno.ENOTEMPTY:
+            raise InputError(f"{path}: another run has written this folder meanwhile; choose another") from None
+        if error.errno in _NO_ROOM:  # such an error names no file, or the draft
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        _remove(draft)
 
 
 def write_text(path: Path, text: str) -> None:

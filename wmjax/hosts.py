@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+import filelock
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
@@ -60,6 +61,22 @@ def on_first(action: Callable[[], object]) -> None:
         done_there = agreed(done)
     if not done_there:
         raise InputError("the first host stopped; its output says why")
+
+
+@contextlib.contextmanager
+def locked(path: Path, job: str) -> Iterator[None]:
+    """Hold the lock file `path`, or refuse at once. The system releases it if the process is killed."""
+
+    def acquire() -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held.enter_context(filelock.FileLock(path, timeout=0))
+        except filelock.Timeout:
+            raise InputError(f"{path.parent}: another {job} is using this folder") from None
+
+    with contextlib.ExitStack() as held:
+        on_first(acquire)
+        yield
 
 
 def new_tag() -> str:

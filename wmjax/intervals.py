@@ -9,6 +9,7 @@ from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 from scipy import stats
 
+_Z = 1.959963984540054  # the normal distribution's 97.5% point
 _RESAMPLES = 1000
 _MAX_RESAMPLED_AT_ONCE = 2**23
 
@@ -22,10 +23,52 @@ class Estimate(NamedTuple):
 
 def mean_interval(items: Shaped[np.ndarray, "n"]) -> Estimate:
     """Wilson's interval for successes, which stays honest at 0% and 100%; the bootstrap for other numbers."""
-    if items.dtype != bool or not len(items):
-        return bootstrap(np.mean, items)
-    low, high = stats.binomtest(int(items.sum()), len(items)).proportion_ci(method="wilson")
-    return Estimate(float(items.mean()), float(low), float(high), len(items))
+    if not len(items):
+        return Estimate(np.nan, np.nan, np.nan, 0)
+    return Estimate(*next(mean_intervals(items[None], items.dtype == bool).itertuples(index=False)))
+
+
+def mean_intervals(samples: Shaped[np.ndarray, "samples n"], shares: bool) -> pd.DataFrame:
+    """`mean_interval` of each row. `shares` says that an item is a success, or the mean of several."""
+    n, mean = samples.shape[1], samples.mean(axis=1, dtype=np.float64)
+    if samples.dtype == bool:
+        return _estimates(mean, _wilson(mean, n), n)
+    ends = _resampled_means(samples)
+    if shares:  # where all fail or all succeed, resampling would claim certainty
+        ends = np.where((mean == 0) | (mean == 1), _wilson(mean, n), ends)
+    return _estimates(mean, ends, n)
+
+
+def difference_intervals(changes: Shaped[np.ndarray, "samples n"]) -> pd.DataFrame:
+    """For paired successes, with changes from −1 to 1. Bonett and Price's interval adds one gain and one loss."""
+    n, total = changes.shape[1], changes.sum(axis=1)
+    centre = total / (n + 2)
+    spread = _Z * np.sqrt(((np.square(changes).sum(axis=1) + 2) / (n + 2) - centre**2) / (n + 2))
+    return _estimates(total / n, np.clip([centre - spread, centre + spread], -1, 1), n)
+
+
+def _estimates(value: np.ndarray, ends: Shaped[np.ndarray, "2 samples"], n: int) -> pd.DataFrame:
+    return pd.DataFrame(dict(zip(Estimate._fields, (value, *ends, n), strict=True)))
+
+
+def _wilson(share: Shaped[np.ndarray, "samples"], n: int) -> Shaped[np.ndarray, "2 samples"]:
+    centre, spread = share + _Z**2 / (2 * n), _Z * np.sqrt((share * (1 - share)).clip(0) / n + (_Z / (2 * n)) ** 2)
+    low, high = np.array([centre - spread, centre + spread]) / (1 + _Z**2 / n)
+    return np.array([np.where(share == 0, 0, low), np.where(share == 1, 1, high)])
+
+
+def _resampled_means(samples: Shaped[np.ndarray, "samples n"]) -> Shaped[np.ndarray, "2 samples"]:
+    """The draws of `bootstrap`, as counts, so that all samples are resampled by one matrix product."""
+    n, ends = samples.shape[1], np.full((2, len(samples)), np.nan)
+    draws_at_once, rows_at_once = (max(1, _MAX_RESAMPLED_AT_ONCE // size) for size in (2 * n, max(n, 4 * _RESAMPLES)))
+    for first in range(0, len(samples) if n > 1 else 0, rows_at_once):
+        rows, rng, means = samples[first : first + rows_at_once].astype(np.float64), np.random.default_rng(0), []
+        for done in range(0, _RESAMPLES, draws_at_once):
+            drawn = rng.integers(n, size=(min(draws_at_once, _RESAMPLES - done), n))
+            counts = np.bincount((drawn + n * np.arange(len(drawn))[:, None]).ravel(), minlength=drawn.size)
+            means.append(rows @ counts.reshape(drawn.shape).T.astype(np.float64) / n)
+        ends[:, first : first + rows_at_once] = np.quantile(np.sort(np.hstack(means)), [0.025, 0.975], axis=1)
+    return ends
 
 
 def bootstrap(statistic: Callable[..., Any], *columns: Shaped[np.ndarray, "n"]) -> Estimate:
