@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import shutil
+import types
 
 import jax
 import numpy as np
@@ -11,10 +13,15 @@ from wmjax.model.transformer import initial_params
 from wmjax.training.recipe import settle
 
 
+@pytest.fixture(scope="module")
+def original(taxi, tmp_path_factory):
+    wm.save(taxi, folder := tmp_path_factory.mktemp("original") / "model")
+    return folder
+
+
 @pytest.fixture
-def saved(taxi, tmp_path):
-    wm.save(taxi, tmp_path / "model")
-    return tmp_path / "model"
+def saved(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "model")
 
 
 def test_a_model_loads_as_saved_from_a_relative_path(taxi, saved, monkeypatch):
@@ -24,14 +31,24 @@ def test_a_model_loads_as_saved_from_a_relative_path(taxi, saved, monkeypatch):
     assert (loaded.model.arch, loaded.longest_walk, loaded.card.name) == (taxi.model.arch, 9, "model")
 
 
+def first_format(manifest):
+    """It had no checksum of its own, so the other checks show."""
+    del manifest["sha256"]
+    manifest["format"] = 1
+    return manifest
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format=2), "format 2 is newer"),
-        (lambda manifest: manifest.pop("architecture"), "model.json: damaged"),
-        (lambda manifest: manifest["architecture"].update(n_layers=2), "does not fit the architecture"),
-        (lambda manifest: manifest["parts"]["weights"].update(sha256="0"), "checksum differs"),
-        (lambda manifest: manifest.update(world_sha256="0"), "not the map"),
+        (lambda manifest: manifest.update(format=3), "format 3 is newer"),
+        (lambda manifest: manifest.update(longest_walk=10), "was altered"),
+        (lambda manifest: manifest["architecture"].update(n_heads=4), "was altered"),
+        (lambda manifest: manifest.pop("sha256"), "was altered"),
+        (lambda manifest: first_format(manifest).pop("architecture"), "model.json: damaged"),
+        (lambda manifest: first_format(manifest)["architecture"].update(n_layers=2), "does not fit the architecture"),
+        (lambda manifest: first_format(manifest)["parts"]["weights"].update(sha256="0"), "checksum differs"),
+        (lambda manifest: first_format(manifest).update(world_sha256="0"), "not the map"),
     ],
 )
 def test_an_altered_manifest_is_refused(saved, change, message):
@@ -49,15 +66,27 @@ def test_a_truncated_checkpoint_is_refused(saved):
         wm.load(saved)
 
 
-def test_a_failed_write_leaves_the_earlier_model(taxi, saved, monkeypatch):
-    def disk_full(*arguments):
+@pytest.mark.parametrize("when", ["beforehand", "in the weights", "in the manifest"])
+def test_a_full_disk_leaves_the_earlier_model_and_nothing_else(taxi, saved, monkeypatch, when):
+    def fail_as_tensorstore(target, arrays):
+        target.mkdir()
+        raise ValueError("RESOURCE_EXHAUSTED: Failed to write 202 bytes to file 21: No space left on device")
+
+    def fail(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(checkpoint, "write_text", disk_full)
+    failures = {
+        "beforehand": ("shutil.disk_usage", lambda folder: types.SimpleNamespace(total=10**9, free=100)),
+        "in the weights": ("orbax.checkpoint.v1.save", fail_as_tensorstore),
+        "in the manifest": ("wmjax.files.write_text", fail),
+    }
+    monkeypatch.setattr(*failures[when])
+    before = set(saved.iterdir())
     with pytest.raises(OSError, match="No space"):
-        checkpoint.overwrite(taxi.untrained(), saved)
-    with pytest.raises(OSError, match="No space"):
+        checkpoint.overwrite(taxi.replace(model=jax.tree.map(np.negative, taxi.model)), saved)
+    with pytest.raises(OSError, match=r"No space.*second"):
         wm.save(taxi, saved.parent / "second")
+    assert set(saved.iterdir()) == before
     assert checkpoint.checksum(wm.load(saved).model) == checkpoint.checksum(taxi.model)
     assert [path.name for path in saved.parent.iterdir()] == ["model"]
 
@@ -80,5 +109,6 @@ def test_the_demo_is_small_and_drives_on_the_default_island(demo):
     assert demo.world.fingerprint() == wm.island().fingerprint()
 
 
-def test_a_saved_model_does_not_name_the_folder_it_was_made_in(saved):
-    assert not any(saved.parent.name.encode() in path.read_bytes() for path in saved.rglob("*") if path.is_file())
+def test_a_saved_model_does_not_name_the_folder_it_was_made_in(original):
+    name = original.parent.name.encode()
+    assert not any(name in path.read_bytes() for path in original.rglob("*") if path.is_file())

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import wmjax as wm
+from wmjax.model.checkpoint import snapshot_folder
 
 from .builders import LAYERS, WIDTH, ragged_prompts
 
@@ -49,16 +51,73 @@ def test_a_plain_vmap_over_layers_gives_the_sweep(taxi):
     np.testing.assert_allclose(mapped, swept[:, 0], atol=1e-4)
 
 
-def test_a_sweep_compiles_once_whatever_its_values_and_chunks(taxi):
-    compiled = []
+def compilations(caplog):
+    return sum("Compiling jit(_run" in record.getMessage() for record in caplog.records)
 
-    def trial(taxi, prompts, strength, layer):
-        compiled.append(isinstance(layer, jax.core.Tracer))
-        return pushed_ride(taxi, prompts, strength, layer)
 
-    wm.sweep(trial, taxi, ragged_prompts(taxi, 19), rows=8, layer=[1, 2, 3], strength=[0.0, 1.0])
-    wm.sweep(trial, taxi, ragged_prompts(taxi, 30), rows=8, layer=[0, 3], strength=[2.0, 5.0])
-    assert sum(compiled) == 1
+def test_a_sweep_compiles_once_whatever_its_values_and_chunks(taxi, caplog):
+    wm.sweep(pushed_ride, taxi, ragged_prompts(taxi, 11), rows=6, layer=[1, 2, 3], strength=[0.0, 1.0, 2.0])
+    with jax.log_compiles():
+        same = functools.partial(pushed_ride)
+        wm.sweep(same, taxi, ragged_prompts(taxi, 8), rows=6, layer=[0, 3], strength=np.linspace(2, 5, 6))
+    assert compilations(caplog) == 0
+
+
+def test_a_seed_axis_draws_as_drive_does(taxi):
+    def trial(taxi, prompts, seed):
+        return {"tokens": wm.rollout(taxi, prompts, seed=seed).rides.tokens}
+
+    ideal, pairs = wm.Taxi.ideal(taxi.world, 9), taxi.stress_pairs(8)
+    tokens = wm.sweep(trial, ideal, pairs, seed=[0, 2**31 - 1])["tokens"]
+    np.testing.assert_array_equal(tokens[1], wm.drive(ideal, pairs, seed=2**31 - 1).rides.tokens)
+    assert (tokens[0] != tokens[1]).any()
+
+
+def test_checkpoints_and_named_values_share_a_compilation_and_keep_their_names(taxi, tmp_path, caplog):
+    def weight(taxi):
+        return taxi.model.params["head"]["tokens"][0, 0]
+
+    def trial(taxi, x, fitted, gain, condition, sign):
+        return {"y": weight(taxi) + fitted + {"plus": 1, "minus": -1}[sign] * gain * condition["w"][x]}
+
+    taxis = {20: taxi, 3: taxi.replace(model=jax.tree.map(np.negative, taxi.model))}
+    for step, each in taxis.items():
+        wm.save(each, snapshot_folder(tmp_path, step))
+    conditions = {"shuffled": {"w": np.array([5.0, 7.0])}, "probe": {"w": np.array([1.0, 2.0])}}
+    axes = {"gain": [1, 10, 100], "condition": conditions, "sign": ["plus", "minus"]}
+    folders, x = [snapshot_folder(tmp_path, step) for step in taxis], np.array([1, 0, 1])
+    with jax.log_compiles():
+        table = wm.sweep(trial, folders, x, shared=lambda taxi: {"fitted": 2 * weight(taxi)}, **axes).table()
+    assert compilations(caplog) == 2  # one for each word
+    assert list(table) == ["checkpoint", "gain", "condition", "sign", "item", "y"] and len(table) == 72
+    assert list(table.checkpoint.unique()) == [20, 3] and list(table.condition.unique()) == ["shuffled", "probe"]
+    for row in table.itertuples():
+        push = row.gain * conditions[row.condition]["w"][x[row.item]] * (1 if row.sign == "plus" else -1)
+        assert row.y == pytest.approx(3 * weight(taxis[row.checkpoint]) + push, rel=1e-5)
+
+
+def test_numbers_keep_their_kind_and_a_changed_global_is_seen(taxi):
+    def trial(taxi, x, whole, real):
+        assert np.result_type(whole).kind == "i" and np.result_type(real).kind == "f"
+        return {"y": x + (whole - offset[0]) * real}
+
+    for offset in np.array([[1], [2]]):
+        grid = wm.sweep(trial, taxi, np.zeros(1), whole=np.zeros(1, np.uint8), real=np.float32([0.1, 1]))
+        assert grid["y"][0, 1, 0] == -offset[0]
+    assert grid.summary().real.tolist() == [0.1, 1] and grid.summary().whole.dtype == np.int64
+
+
+def test_prepare_runs_once_a_batch_however_many_parts_its_cells_take(taxi):
+    calls = []
+
+    def prepare(taxi, x):
+        jax.debug.callback(lambda x: calls.append(int(x[0])), x)
+        return x
+
+    grid = wm.sweep(lambda taxi, x, a: {"y": x * a}, taxi, np.arange(20), prepare=prepare, rows=8, a=range(400))
+    jax.effects_barrier()
+    np.testing.assert_array_equal(grid["y"], np.outer(range(400), range(20)))
+    assert len(set(calls)) == 20 and len(calls) < 40  # in 140 parts; two lanes may both begin one batch
 
 
 @pytest.mark.parametrize(
@@ -68,9 +127,26 @@ def test_a_sweep_compiles_once_whatever_its_values_and_chunks(taxi):
         ({"layer": [], "strength": [1.0]}, "axis layer must be a list"),
         ({"layer": [1], "strength": 1.0}, "axis strength must be a list"),
         ({"layer": [1], "strength": [np.nan]}, "finite"),
+        ({"layer": {"late": 9}, "strength": [1.0]}, "layer 9 is out of range"),
+        ({"layer": [1.0], "strength": [1.0]}, "whole numbers"),
+        ({"layer": [2**32 + 1], "strength": [1.0]}, "32 bits"),
+        ({"layer": [1], "strength": [1.0, "a"]}, "axis strength must be a list"),
+        ({"layer": [1], "strength": [VECTOR, VECTOR[:2]]}, "or a dict"),
+        ({"layer": [1], "strength": [1.0], "seed": [0]}, "unexpected keyword argument 'seed'"),
+        ({"layer": [1], "strength": [1.0], "shared": {"layer": 1}}, "both an axis and shared"),
+        ({"layer": [1], "strength": {"far": wm.add(vector=VECTOR).at(9)}}, "layer 9 is out of range"),
+        ({"layer": [1], "checkpoint": ["demo"]}, "in place of the taxi"),
         ({"layer": [1] * 10**4, "strength": [1.0] * 10**4}, "limit is 8 GiB"),
     ],
 )
 def test_bad_axes_are_refused(taxi, axes, message):
     with pytest.raises(wm.InputError, match=message):
         wm.sweep(pushed_ride, taxi, ragged_prompts(taxi), **axes)
+
+
+def test_bad_checkpoints_are_refused(taxi):
+    other = taxi.replace(world=taxi.world.replace(next_node=taxi.world.next_node[::-1]))
+    cases = {"called model": [taxi, taxi], "nowhere: neither": [taxi, "nowhere"], "another map": {1: taxi, 2: other}}
+    for message, models in cases.items():
+        with pytest.raises(wm.InputError, match=message):
+            wm.sweep(lambda taxi, x: {"y": x}, models, np.zeros(2))

@@ -18,7 +18,7 @@ from typing import Any
 from wmjax.errors import InputError
 
 MAX_TEXT_BYTES = 2 * 1024**3
-_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def require_file(path: Path) -> None:
@@ -139,7 +139,7 @@ def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
     except OSError as error:
         if error.errno == errno.ENOTEMPTY:
             raise InputError(f"{path}: another run has written this folder meanwhile; choose another") from None
-        if error.errno in _NO_ROOM:  # such an error names no file, or the draft
+        if error.errno in NO_ROOM:  # such an error names no file, or the draft
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
     finally:
@@ -149,6 +149,22 @@ def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_sealed(path: Path, content: dict[str, Any]) -> None:
+    """JSON with a checksum of itself, for `require_unaltered`."""
+    write_text(path, json.dumps(content | {"sha256": json_checksum(content)}, indent=2) + "\n")
+
+
+def require_unaltered(path: Path, content: dict[str, Any]) -> None:
+    if content.get("sha256") != json_checksum({name: part for name, part in content.items() if name != "sha256"}):
+        raise InputError(f"{path}: was altered after it was written (its checksum differs); restore it")
+
+
+def require_room(folder: Path, n_bytes: int) -> None:
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < n_bytes:  # some network file systems report nothing
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def require_vacant(folder: Path) -> None:

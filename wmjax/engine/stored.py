@@ -1,7 +1,6 @@
 """Where a sweep's finished parts go: into memory, and with `out=` into a folder. docs/sweeps.md has the format."""
 
 import contextlib
-import json
 import math
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,15 @@ from wmjax import hosts, progress
 from wmjax.engine.axes import CHECKPOINT
 from wmjax.engine.grid import Grid
 from wmjax.errors import InputError
-from wmjax.files import atomically, json_checksum, read_json_object, remove_drafts, require_format, write_text
+from wmjax.files import (
+    atomically,
+    json_checksum,
+    read_json_object,
+    remove_drafts,
+    require_format,
+    require_unaltered,
+    write_sealed,
+)
 
 FORMAT = 1
 MANIFEST = "sweep.json"
@@ -66,8 +73,7 @@ class Folder:
         if (path / MANIFEST).exists():
             manifest = read_json_object(path / MANIFEST)
             require_format(path / MANIFEST, manifest.get("format"), FORMAT)
-            if manifest.pop("sha256", None) != json_checksum(manifest):
-                raise InputError(f"{path / MANIFEST}: was altered or damaged (its checksum differs)")
+            require_unaltered(path / MANIFEST, manifest)
             self.layout, self.settings = manifest["layout"], manifest["settings"]
 
     def begin(self, model: int, layout: Layout, settings: dict[str, str]) -> None:
@@ -80,8 +86,7 @@ class Folder:
         if model == len(self.settings):
             self.layout, self.settings = layout, [*self.settings, settings]
             manifest = {"format": FORMAT, "layout": layout, "settings": self.settings}
-            text = json.dumps(manifest | {"sha256": json_checksum(manifest)}, indent=2) + "\n"
-            hosts.on_first(lambda: write_text(self.path / MANIFEST, text))
+            hosts.on_first(lambda: write_sealed(self.path / MANIFEST, manifest))
 
     def write(self, model: int, cells: Cells, items: slice, values: Mapping[str, np.ndarray]) -> None:
         def save() -> None:

@@ -7,7 +7,7 @@ holds a whole model at every moment. With several hosts, all of them call each f
 import contextlib
 import dataclasses
 import hashlib
-import json
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,12 +18,12 @@ import numpy as np
 
 from wmjax import hosts
 from wmjax.errors import InputError, Undefined
-from wmjax.files import flush, read_text, write_text
+from wmjax.files import NO_ROOM, flush, read_json_object, require_format, require_room, require_unaltered, write_sealed
 from wmjax.model.taxi import Card, Taxi
 from wmjax.model.transformer import Architecture, Transformer, initial_params
 from wmjax.world import World, load_world, save_world
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no checksum of the manifest itself
 MANIFEST = "model.json"
 _FILE_BYTES = 8 * 1024**2  # small enough for any code host
 _IN_FLIGHT_BYTES = 2 * 1024**3
@@ -57,31 +57,42 @@ def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
     """Replace the weights in an existing model folder."""
     if not isinstance(taxi.model, Transformer):
         raise InputError(f"{taxi.card.name} is not a transformer, so it cannot be saved")
-    trees = {"weights": taxi.model.params, "optimizer": optimizer}
-    parts = {name: _write_arrays(folder, name, tree) for name, tree in trees.items() if tree is not None}
-    manifest = {
+    trees, arch = {"weights": taxi.model.params, "optimizer": optimizer}, taxi.model.arch
+    try:
+        parts = {name: _write_arrays(folder, name, tree) for name, tree in trees.items() if tree is not None}
+        hosts.on_first(lambda: _commit(folder, _manifest(taxi, arch, parts)))
+    finally:
+        if hosts.is_first():
+            _remove_unnamed(folder)
+
+
+def _manifest(taxi: Taxi, arch: Architecture, parts: dict[str, Any]) -> dict[str, Any]:
+    return {
         "format": FORMAT,
-        "architecture": dataclasses.asdict(taxi.model.arch),
+        "architecture": dataclasses.asdict(arch),
         "longest_walk": taxi.longest_walk,
         "data": taxi.data,
         "world_sha256": taxi.world.fingerprint(),
         "history": taxi.card.history,
         "parts": parts,
     }
-    hosts.on_first(lambda: _commit(folder, manifest))
 
 
 def _commit(folder: Path, manifest: dict[str, Any]) -> None:
-    parts = manifest["parts"]
-    for part in parts.values():
+    for part in manifest["parts"].values():
         for marker in (folder / part["folder"]).rglob("commit_success.txt"):
             marker.write_text("")  # Orbax puts the full path here, which a shared model should not give away
         flush(folder / part["folder"])
-    write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+    write_sealed(folder / MANIFEST, manifest)
+
+
+def _remove_unnamed(folder: Path) -> None:
+    """The checkpoint that was replaced, or what there is of one that failed."""
+    parts = _read_manifest(folder)["parts"] if (folder / MANIFEST).exists() else {}
     for name in ("weights", "optimizer"):
         for older in folder.glob(f"{name}-{'[0-9a-f]' * 8}*"):
             if older.name != parts.get(name, {}).get("folder"):
-                shutil.rmtree(older)
+                shutil.rmtree(older, ignore_errors=True)
 
 
 def load(model: Path | str = "demo", *, world: Path | str | World | None = None) -> Taxi:
@@ -150,22 +161,22 @@ def locate(model: Path | str) -> Path:
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
-    text = read_text(path)
+    raw = read_json_object(path)
+    require_format(path, raw.get("format"), FORMAT)
+    if raw["format"] > 1 or "sha256" in raw:
+        require_unaltered(path, raw)
     try:
-        raw = json.loads(text)
-        if raw["format"] <= FORMAT:
-            arch = raw["architecture"] | {"absent_tokens": tuple(raw["architecture"]["absent_tokens"])}
-            return {
-                "architecture": Architecture(**arch),
-                "longest_walk": int(raw["longest_walk"]),
-                "data": raw["data"],
-                "world_sha256": raw["world_sha256"],
-                "history": dict(raw["history"]),
-                "parts": {"weights": raw["parts"]["weights"]} | raw["parts"],
-            }
+        arch = raw["architecture"] | {"absent_tokens": tuple(raw["architecture"]["absent_tokens"])}
+        return {
+            "architecture": Architecture(**arch),
+            "longest_walk": int(raw["longest_walk"]),
+            "data": raw["data"],
+            "world_sha256": raw["world_sha256"],
+            "history": dict(raw["history"]),
+            "parts": {"weights": raw["parts"]["weights"]} | raw["parts"],
+        }
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged ({type(error).__name__}: {error})") from None
-    raise InputError(f"{path}: format {raw['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax")
 
 
 @contextlib.contextmanager
@@ -188,8 +199,16 @@ def _by_path(tree: Any) -> dict[str, Any]:
 def _write_arrays(folder: Path, name: str, tree: Any) -> dict[str, str]:
     arrays = {path: np.asarray(leaf) for path, leaf in _by_path(tree).items()}  # tied to no device layout
     target = folder.resolve() / f"{name}-{hosts.new_tag()}"
-    with _orbax() as orbax:
-        orbax.save(target, arrays)
+    # Orbax would print pages of errors, and go on writing after it has failed.
+    hosts.on_first(lambda: require_room(folder, sum(x.nbytes for x in arrays.values())))
+    try:
+        with _orbax() as orbax:
+            orbax.save(target, arrays)
+    except (ValueError, RuntimeError, OSError) as error:  # TensorStore reports the system's errors only in its text
+        for code in NO_ROOM:
+            if os.strerror(code) in f"{error} {error.__cause__}":
+                raise OSError(code, os.strerror(code), str(folder)) from error
+        raise
     return {"folder": target.name, "sha256": checksum(arrays)}
 
 

@@ -1,9 +1,11 @@
 """Shared parts of figures: one style, maps to scale, curves with their intervals."""
 
+import io
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import jax
 import matplotlib
 import matplotlib.rcsetup
 import numpy as np
@@ -16,7 +18,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 
-from wmjax.rides import Rides, follow
+from wmjax.engine import Driven
+from wmjax.errors import InputError, require_between
+from wmjax.rides import Outcome, Rides, follow
 from wmjax.world import NO_STREET, World
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -29,6 +33,7 @@ COLOURS = BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
     "#56B4E9",
 )
 GREY = "#777777"
+_FAILURES = {Outcome.ILLEGAL: (VERMILION, "X"), Outcome.WRONG_STOP: (BLUE, "s"), Outcome.CAPPED: (ORANGE, "^")}
 _MARKERS = "os^Dv"
 _CONTROL_LINES = "--", ":", "-."
 _STYLE: Any = {
@@ -52,11 +57,24 @@ def style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
 
 
+def as_png(figure: Figure) -> bytes:
+    with style(), io.BytesIO() as image:
+        figure.savefig(image, format="png", dpi=110, bbox_inches="tight")
+        return image.getvalue()
+
+
+class _ShownFigure(Figure):
+    """A notebook shows a plain `Figure` only once pyplot is in use."""
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self)
+
+
 def panels(
     columns: int, rows: int = 1, *, size: tuple[float, float] = (3.5, 3.0), **options: Any
 ) -> tuple[Figure, Any]:
     """A figure and its axes in reading order. `size` is that of one panel, in inches."""
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    figure = _ShownFigure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 
 
@@ -120,6 +138,14 @@ def log_ticks(axis: Axis) -> None:
     axis.set_minor_formatter("")
 
 
+def map_panel(world: World, longer_side: float = 6.0) -> tuple[Figure, Axes]:
+    """One panel in the shape of the map."""
+    extent = np.ptp(world.metres, axis=0)
+    width, height = (longer_side * extent / max(extent.max(), 1e-9)).clip(3)
+    figure, (ax,) = panels(1, size=(width + 0.6, height + 1))
+    return figure, ax
+
+
 def map_axes(ax: Axes) -> None:
     ax.set(xlabel="east (km)", ylabel="north (km)", aspect="equal")
     ax.locator_params(nbins=5)
@@ -137,9 +163,9 @@ def draw_streets(
     return lines
 
 
-def draw_map(ax: Axes, world: World) -> None:
+def draw_map(ax: Axes, world: World, colour: str = "#d0d0d0") -> None:
     source, _, target = world.streets()
-    draw_streets(ax, world, source, target, color="#d0d0d0", linewidth=0.6, zorder=0)
+    draw_streets(ax, world, source, target, color=colour, linewidth=0.6, zorder=0)
 
 
 def draw_rides(ax: Axes, world: World, rides: Rides, colour: str, label: str | None = None, goals: bool = True) -> None:
@@ -153,6 +179,35 @@ def draw_rides(ax: Axes, world: World, rides: Rides, colour: str, label: str | N
         ax.plot(
             *km[rides.goal].T, "*", color=colour, markeredgecolor="black", markeredgewidth=0.6, markersize=11, zorder=3
         )
+
+
+def failure_map(driven: Driven, world: World, *, routes: int = 5) -> Figure:
+    """Where each ride that did not arrive ended, by outcome, and the whole way of the first few."""
+    require_between("routes", routes, 0, 10_000)
+    outcome, km = np.asarray(driven.outcome), world.metres / 1000
+    if outcome.ndim != 1:
+        raise InputError("the map shows one batch of rides; take one cell of a vmap's result")
+    rides = jax.device_get(driven.rides)
+    rides.require_on(world)
+    failed = np.flatnonzero(outcome != Outcome.ARRIVED)
+    with style():
+        figure, ax = map_panel(world)
+        draw_map(ax, world)
+        for kind, (colour, marker) in _FAILURES.items():
+            if len(drawn := [row for row in failed[:routes] if outcome[row] == kind]):
+                draw_rides(ax, world, rides[np.array(drawn)], colour)
+            nodes, counts = np.unique(np.asarray(driven.node)[outcome == kind], return_counts=True)
+            if len(nodes):
+                look: dict[str, Any] = {"color": colour, "marker": marker, "edgecolors": "black", "linewidths": 0.5}
+                name = f"{kind.name.lower().replace('_', ' ')} ({counts.sum():,})"
+                ax.scatter(
+                    *km[nodes].T, s=40 * np.sqrt(counts / counts.min()).clip(max=6), label=name, zorder=4, **look
+                )
+        ax.set_title(f"{len(failed):,} of {len(outcome):,} rides failed")
+        if len(failed):
+            ways = f"lines: the first {min(routes, len(failed))}, from ○ with the goal ★\n" if routes else ""
+            legend(ax, ncols=3, title=f"{ways}where they ended:", title_fontsize=8)
+    return figure
 
 
 def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: str) -> None:

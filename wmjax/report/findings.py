@@ -11,17 +11,18 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from wmjax import hosts, progress
-from wmjax.errors import Undefined
+from wmjax.errors import InputError, Undefined
 from wmjax.files import atomically, read_text, write_text
 from wmjax.measures import Study, indicators
+from wmjax.pytree import Shown
 from wmjax.report.figures import style
-from wmjax.report.provenance import Record, files_of, is_finished, provenance, write_result
+from wmjax.report.provenance import ADVICE, Record, claimed, files_of, is_finished, provenance, write_result
 from wmjax.report.tables import as_csv, templates, write_indicators
 from wmjax.world import MOVES, World
 
 
 @dataclasses.dataclass(frozen=True)
-class Finding:
+class Finding(Shown):
     table: pd.DataFrame
     figure: Figure
     more_tables: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
@@ -62,9 +63,9 @@ def measure_into(
 ) -> pd.DataFrame:
     """The indicator table, also written in every format. Another run's folder is refused before the work."""
     record = provenance(studies, only=list(only))
-    is_finished(folder, "indicators", record, overwrite)
-    table = indicators(*studies, only=only)
-    write_indicators(table, record, folder)
+    with claimed(folder, "indicators", record, overwrite):
+        table = indicators(*studies, only=only)
+        write_indicators(table, record, folder)
     return table
 
 
@@ -72,22 +73,29 @@ def run_experiment(experiment: Experiment, study: Study, folder: Path, overwrite
     """Skips a result that is already there, unless the script has changed since."""
     name, record = name_of(experiment), provenance([study])
     record["code"]["script_sha256"] = hashlib.sha256(Path(inspect.getfile(experiment)).read_bytes()).hexdigest()
-    if is_finished(folder, name, record, overwrite):
-        progress.console.print(f"{name}: already finished")
-        return
-    with progress.doing(name), style(), write_result(folder, name, record) as scratch:
-        try:
-            experiment(study).write(scratch, name)
-        except Undefined as reason:
-            progress.console.print(f"{name}: undefined for {study.taxi.card.name}: {reason}")
-            write_text(_undefined_path(scratch, name), f"{reason}\n")
+    with claimed(folder, name, record, overwrite) as finished:
+        if finished:
+            progress.console.print(f"{name}: already finished")
+            return
+        with progress.doing(name), style(), write_result(folder, name, record) as scratch:
+            try:
+                experiment(study).write(scratch, name)
+            except Undefined as reason:
+                progress.console.print(f"{name}: undefined for {study.taxi.card.name}: {reason}")
+                write_text(_undefined_path(scratch, name), f"{reason}\n")
 
 
 def run_all(experiments: Sequence[Experiment], study: Study, folder: Path, overwrite: bool = False) -> None:
     """The indicator table and each experiment, with `index.html` to show them."""
     record: Record = provenance([study], only=[])
-    if not is_finished(folder, "indicators", record, overwrite):
-        write_indicators(indicators(study), record, folder)
+    plain = provenance([study])
+    for experiment in experiments:  # so that another run's folder is refused before anything is added to it
+        is_finished(folder, name_of(experiment), plain, overwrite)
+    if not overwrite and (folder / "index.html").exists() and not any(folder.glob("*.provenance.json")):
+        raise InputError(f"{folder}: holds an index.html that no experiment wrote; {ADVICE}")
+    with claimed(folder, "indicators", record, overwrite) as finished:
+        if not finished:
+            write_indicators(indicators(study), record, folder)
     entries = []
     for experiment in experiments:
         run_experiment(experiment, study, folder, overwrite)

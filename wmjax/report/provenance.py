@@ -1,6 +1,7 @@
 """What made a result. It is stored beside the result, so that no run is mistaken for another."""
 
 import dataclasses
+import glob
 import hashlib
 import importlib.metadata
 import json
@@ -14,12 +15,15 @@ import jax
 
 from wmjax import hosts
 from wmjax.errors import InputError
-from wmjax.files import read_text, write_text
+from wmjax.files import read_text, remove_drafts, require_format, write_text
 from wmjax.measures import Study
+from wmjax.model import Transformer
 from wmjax.model.checkpoint import checksum
 
 FORMAT = 1
+ADVICE = "choose another folder or pass --overwrite"
 Record = dict[str, Any]
+_SUFFIXES = ".csv", ".html", ".json", ".md", ".pdf", ".png", ".tex", ".txt"  # of the files in a result
 
 
 def provenance(studies: Sequence[Study], **options: Any) -> Record:
@@ -28,6 +32,10 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
         {
             "name": study.taxi.card.name,
             "weights_sha256": checksum(study.taxi.model),
+            "architecture": dataclasses.asdict(model.arch)
+            if isinstance(model := study.taxi.model, Transformer)
+            else None,
+            "precision": study.taxi.precision,
             "world_sha256": study.taxi.world.fingerprint(),
             "coordinates_sha256": checksum(study.taxi.world.lat_lon),
             "longest_walk": study.taxi.longest_walk,
@@ -42,7 +50,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     versions = {name: importlib.metadata.version(name) for name in ("wmjax", "jax", "flax", "numpy")}
     record = {
         "format": FORMAT,
-        "settings": {"models": models, "precision": "float32", **options},
+        "settings": {"models": models, **options},
         "code": {"wmjax": versions.pop("wmjax"), "source_sha256": _source_checksum()},
         "environment": versions | {"device": jax.devices()[0].device_kind},
     }
@@ -72,19 +80,34 @@ def files_of(folder: Path, name: str) -> list[str]:
     return [Path(file).name for file in _stored(folder, name).get("files", []) if file.startswith(f"{name}.")]
 
 
-def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False) -> bool:
-    """Whether this very result is there, whole. Another run's result is refused, unless it may be overwritten."""
+def _require_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; --out names a folder")
-    if overwrite or not hosts.agreed(_path(folder, name).exists()):
+
+
+def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False) -> bool:
+    """Whether this very result is there, whole. Another run's result is refused, unless it may be overwritten."""
+    _require_folder(folder)
+    there = any(path.suffix in _SUFFIXES for path in folder.glob(f"{glob.escape(name)}.*"))
+    if overwrite or not hosts.agreed(there):
         return False
     stored, files = _stored(folder, name), files_of(folder, name)
-    if stored.get("format") != FORMAT or stored.get("settings") != record["settings"]:
-        raise InputError(
-            f"{folder}: its {name} files come from other models or settings; choose another folder or pass --overwrite"
-        )
+    if not stored:
+        raise InputError(f"{folder}: holds {name} files with a missing or damaged {_path(folder, name).name}; {ADVICE}")
+    require_format(_path(folder, name), stored.get("format"), FORMAT)
+    if stored.get("settings") != record["settings"]:
+        raise InputError(f"{folder}: its {name} files come from other models or settings; {ADVICE}")
     whole = bool(files) and all((folder / file).exists() for file in files)
     return hosts.agreed(whole and stored.get("code") == record["code"])
+
+
+@contextmanager
+def claimed(folder: Path, name: str, record: Record, overwrite: bool = False) -> Iterator[bool]:
+    """Keep other runs from this result, and yield `is_finished`. They may write other results in the folder."""
+    _require_folder(folder)
+    with hosts.locked(folder / f".{name}.lock", f"run of {name}"):
+        hosts.on_first(lambda: remove_drafts(folder, f"{name}-"))
+        yield is_finished(folder, name, record, overwrite)
 
 
 @contextmanager
@@ -94,7 +117,7 @@ def write_result(folder: Path, name: str, record: Record) -> Iterator[Path]:
     The earlier result stays whole until the new one is, and the record lists no files while they move.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder, prefix=f".draft-{name}-") as scratch:
         yield Path(scratch)
         if not hosts.is_first():
             return

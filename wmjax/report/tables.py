@@ -1,4 +1,7 @@
-"""The indicator table as text, JSON, CSV, Markdown, LaTeX and HTML. Users' names stay text in each."""
+"""Indicator tables and tidy tables as text, JSON, CSV, Markdown, LaTeX and HTML. Users' names stay text in each.
+
+In a tidy table, `columns` names the column whose values stand side by side, and `digits` the decimals shown.
+"""
 
 import json
 import re
@@ -13,57 +16,17 @@ from rich.table import Table
 from rich.text import Text
 
 from wmjax.files import write_text
+from wmjax.report.layout import is_indicator_table, layout
 from wmjax.report.provenance import Record, write_result
 
-_FORMATS = {"angle": "{:.1f}°", "compass": "{:.1f}°", "d90": "{:.0f}"}
-_SHARE = "{:.3f}"
+_INDICATOR_KEY = "Shares are fractions, brackets are 95% intervals, and a layer is the residual after that many blocks."
 
 templates = jinja2.Environment(loader=jinja2.PackageLoader("wmjax.report"), autoescape=True, trim_blocks=True)
 templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
-def _cells(row: Any) -> dict[str, str]:
-    if pd.isna(row.value):
-        return {"value": "undefined", "95% interval": "", "n": "", "layer": "", "control": ""}
-    show = _FORMATS.get(row.indicator, _SHARE).format
-    return {
-        "value": show(row.value),
-        "95% interval": "too few" if pd.isna(row.low) else f"[{show(row.low)}, {show(row.high)}]",
-        "n": f"{row.n:,} {row.over}",
-        "layer": "" if pd.isna(row.layer) else str(row.layer),
-        "control": "" if pd.isna(row.control) else f"{show(row.control_value)} {row.control}",
-    }
-
-
-def _one_cell(row: Any) -> str:
-    cells = _cells(row)
-    parts = [cells["value"], cells["95% interval"], cells["n"] and f"n={row.n:,}", cells["layer"] and f"L{row.layer}"]
-    return " ".join(filter(None, parts))
-
-
-def layout(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Cells of text, and the notes under them. Several models stand side by side."""
-    rows: list[Any] = list(table.itertuples())
-    if table.model.nunique() == 1:
-        cells = pd.DataFrame([{"indicator": row.indicator} | _cells(row) for row in rows])
-    else:
-        columns = {model: [_one_cell(row) for row in rows if row.model == model] for model in table.model.unique()}
-        cells = pd.DataFrame(
-            zip(table.indicator.unique(), *columns.values(), strict=True), columns=["indicator", *columns]
-        )
-    firsts: list[Any] = list(table.drop_duplicates("model").itertuples())
-    notes = [
-        f"{row.model}: {'' if pd.isna(row.recipe) else f'trained with {row.recipe}; '}"
-        f"measured on {row.rides.replace('-', ' ')}."
-        for row in firsts
-    ]
-    for (model, note), same in table.groupby(["model", "note"], sort=False):
-        notes.append(f"{model}: {', '.join(same.indicator)} {note}.")
-    return cells, notes
-
-
 def print_indicators(table: pd.DataFrame) -> None:
-    cells, notes = layout(table)
+    cells, notes, *_ = layout(table)
     shown = Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
     for column in cells:
         shown.add_column(Text(str(column)), overflow="fold")
@@ -90,13 +53,14 @@ def as_csv(table: pd.DataFrame) -> str:
     return table.assign(**text).to_csv(index=False, lineterminator="\n", float_format="%.6g")
 
 
-def as_markdown(table: pd.DataFrame) -> str:
-    cells, notes = layout(table)
+def as_markdown(table: pd.DataFrame, *, columns: str | None = None, digits: int | None = None) -> str:
+    cells, notes, _, n_left = layout(table, columns, digits)
 
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*|<>&$~#]|(?<!\w)_|_(?!\w)|\](?=[(:\[]))", r"\\\1", text).replace("\n", " ")
 
-    rows = [map(escaped, cells.columns), ["---"] * cells.shape[1], *(map(escaped, row) for row in cells.to_numpy())]
+    rule = ["---"] * n_left + ["--:"] * (cells.shape[1] - n_left)
+    rows = [map(escaped, cells.columns), rule, *(map(escaped, row) for row in cells.to_numpy())]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(f"\n{escaped(note)}\n" for note in notes)
 
 
@@ -107,37 +71,36 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
 }
-_LATEX |= {"|": r"\textbar{}", "°": r"$^\circ$", "×": r"$\times$", "[": "{[}", "*": "{*}", "\n": " "}
+_LATEX |= {
+    "|": r"\textbar{}",
+    "°": r"$^\circ$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "[": "{[}",
+    "*": "{*}",
+    "\n": " ",
+    "\r": " ",
+}
 _LATEX |= {special: f"\\{special}" for special in "&%$#_{}"}
 
 
-def as_latex(table: pd.DataFrame) -> str:
-    """A `tabular` for the booktabs package."""
-    cells, notes = layout(table)
+def as_latex(table: pd.DataFrame, *, columns: str | None = None, digits: int | None = None) -> str:
+    """A `tabular` for the booktabs package, and its notes as a paragraph below."""
+    cells, notes, _, n_left = layout(table, columns, digits)
     escapes = str.maketrans(_LATEX)
     header, *body = (
         " & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in [cells.columns, *cells.to_numpy()]
     )
-    foot = [
-        rf"\multicolumn{{{cells.shape[1]}}}{{p{{0.9\linewidth}}}}{{\footnotesize {note.translate(escapes)}}} \\"
-        for note in notes
-    ]
-    lines = [
-        rf"\begin{{tabular}}{{{'l' * cells.shape[1]}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-        *body,
-        r"\bottomrule",
-        *foot,
-    ]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    begin = rf"\begin{{tabular}}{{{'l' * n_left}{'r' * (cells.shape[1] - n_left)}}}"
+    foot = [rf"\par\smallskip{{\footnotesize {' '.join(notes).translate(escapes)}\par}}"] if notes else []
+    return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", *foot, ""])
 
 
-def as_html(table: pd.DataFrame) -> str:
-    cells, notes = layout(table)
-    title = f"Indicators: {', '.join(table.model.unique())}"
-    return templates.get_template("indicators.html").render(title=title, cells=cells, notes=notes)
+def as_html(table: pd.DataFrame, *, columns: str | None = None, digits: int | None = None) -> str:
+    """A whole page."""
+    cells, notes, title, _ = layout(table, columns, digits)
+    key = [_INDICATOR_KEY] if is_indicator_table(table) else []
+    return templates.get_template("table_page.html").render(title=title, cells=cells, notes=[*key, *notes])
 
 
 def write_indicators(table: pd.DataFrame, record: Record, folder: Path) -> None:

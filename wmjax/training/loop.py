@@ -1,14 +1,12 @@
 """The training loop: steps until the budget is spent, with checkpoints on the way."""
 
-import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 
@@ -46,34 +44,26 @@ def train(
     folder, budget = Path(folder), Budget(minutes, steps)
     require_between("the checkpoint interval", checkpoint_seconds, 0, math.inf)
     corpus = None if rides is None else Corpus.open(rides, world)
+    supply = None
     if not hosts.agreed((folder / checkpoint.MANIFEST).exists()):
-        run.start(world, folder, recipe, budget if budget.as_dict() else Budget(DEFAULT_MINUTES), corpus)
+        supply = run.start(world, folder, recipe, budget if budget.as_dict() else Budget(DEFAULT_MINUTES), corpus)
 
-    with _locked(folder):
+    with hosts.locked(folder / ".lock", "training run"):
         taxi = checkpoint.load(folder, world=world)
         settled = run.stored_recipe(taxi, folder, recipe, corpus)
         taxi = _with_history(taxi, budget=budget.as_dict() or taxi.card.history["budget"])
-        return _resume(taxi, folder, settled, corpus, checkpoint_seconds)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    def acquire() -> None:
-        try:
-            held.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        except filelock.Timeout:
-            raise InputError(f"{folder}: another training run is using this folder") from None
-
-    with contextlib.ExitStack() as held:
-        hosts.on_first(acquire)
-        yield
+        if taxi.card.history["steps"]:  # another run got the lock first, and its place in the rides counts
+            supply = None
+        return _resume(taxi, folder, settled, lambda: supply or run.supply(taxi, settled, corpus), checkpoint_seconds)
 
 
 def _with_history(taxi: Taxi, **changes: Any) -> Taxi:
     return taxi.replace(card=dataclasses.replace(taxi.card, history={**taxi.card.history, **changes}))
 
 
-def _resume(taxi: Taxi, folder: Path, recipe: Settled, corpus: Corpus | None, checkpoint_seconds: float) -> Taxi:
+def _resume(
+    taxi: Taxi, folder: Path, recipe: Settled, supply: Callable[[], run.Supply], checkpoint_seconds: float
+) -> Taxi:
     budget = Budget(**taxi.card.history["budget"], snapshots=recipe.snapshots)
     step, seconds, targets = (taxi.card.history[name] for name in ("steps", "seconds", "targets"))
     if budget.spent(step, seconds) >= 1:
@@ -82,7 +72,7 @@ def _resume(taxi: Taxi, folder: Path, recipe: Settled, corpus: Corpus | None, ch
     if step:
         progress.console.print(f"Resuming {folder} at step {step:,}.")
 
-    feed, held_out = run.feed(taxi, recipe, corpus), run.held_out_rides(taxi, corpus)
+    feed, held_out = supply()
     trainer = Trainer(recipe, taxi.world, run.load_learning(taxi, folder, recipe), feed.blank() if feed else None)
     validate = Validation(taxi, held_out) if len(held_out) else None
 

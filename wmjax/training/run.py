@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -27,8 +27,13 @@ from wmjax.world import World
 _HELD_OUT_RIDES = 512
 
 
-def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Corpus | None) -> None:
-    """Everything that can be refused is refused before the folder is written."""
+class Supply(NamedTuple):
+    feed: Feed | None  # None for random walks, which the device draws itself
+    held_out: Rides  # a small file may have none
+
+
+def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Corpus | None) -> Supply:
+    """Everything that can be refused is refused before the folder is written, so the rides are drawn here."""
     require_vacant(folder)
     longest = None if corpus is None else max(SHORTEST_WALK, corpus.longest_ride())
     recipe = settle(asked, world, longest)
@@ -39,9 +44,9 @@ def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Cor
         history["rides_file"] = {"name": corpus.path.name, "sha256": corpus.sha256}
     model = Transformer.random(recipe.architecture(world), recipe.seed)
     taxi = Taxi(model, world, recipe.longest_walk, Card(folder.name, history), recipe.data)
-    held_out_rides(taxi, corpus)
-    feed(taxi, recipe, corpus)
+    rides = supply(taxi, recipe, corpus)
     checkpoint.save(taxi, folder, optimizer=_beside_the_weights(_fresh(recipe, model)))
+    return rides
 
 
 def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None) -> Settled:
@@ -59,15 +64,18 @@ def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None
     return Settled(**history["recipe"])
 
 
-def held_out_rides(taxi: Taxi, corpus: Corpus | None) -> Rides:
-    """A small file may have none."""
+def supply(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Supply:
+    held_out = _held_out_rides(taxi, corpus)
+    return Supply(_feed(taxi, recipe, corpus), held_out)
+
+
+def _held_out_rides(taxi: Taxi, corpus: Corpus | None) -> Rides:
     if corpus is None:
         return taxi.rides(_HELD_OUT_RIDES, split="held_out")
     return corpus.block(0, 0, held_out=True)[:_HELD_OUT_RIDES]
 
 
-def feed(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Feed | None:
-    """None for random walks, which the device draws itself."""
+def _feed(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Feed | None:
     if corpus is not None:
         block = functools.partial(corpus.block, recipe.seed)
     elif recipe.data is not None and recipe.data != "random-walks":
