@@ -48,7 +48,8 @@ def assert_same(one, other):
 
 def real_sweep(out):
     taxi = random_taxi(wm.island(100, seed=3), "gpt2")
-    return wm.sweep(pushed_ride, taxi, ragged_prompts(taxi, 11), rows=6, out=out, strength=[0.0, 1.0, 3.0], layer=[2])
+    axes = {"strength": [0.0, 1.0, 3.0], "layer": [2], "seed": [0, 1]}
+    return wm.sweep(pushed_ride, taxi, ragged_prompts(taxi, 11), rows=6, out=out, **axes)
 
 
 def test_a_killed_sweep_goes_on_in_another_process(tmp_path):

@@ -11,11 +11,12 @@ from wmjax.model.checkpoint import snapshot_folder
 from .builders import LAYERS, WIDTH, ragged_prompts
 
 VECTOR = np.linspace(-2, 2, WIDTH, dtype=np.float32)
+SEEDS = [2, 2**31 - 1]
 LOGITS = wm.activations().at_logits()
 
 
-def pushed_ride(taxi, prompts, strength, layer):
-    driven = wm.rollout(taxi, prompts, edits=[wm.add(vector=VECTOR, strength=strength).at(layer)], seed=2)
+def pushed_ride(taxi, prompts, strength, layer, seed=0):
+    driven = wm.rollout(taxi, prompts, edits=[wm.add(vector=VECTOR, strength=strength).at(layer)], seed=seed)
     return {"tokens": driven.rides.tokens, "capped": driven.outcome == wm.Outcome.CAPPED.value}
 
 
@@ -26,21 +27,22 @@ def pushed_last_token(taxi, prefix, strength, layer):
 @pytest.mark.parametrize("rows", [6, None])
 def test_each_cell_equals_its_own_run(taxi, rows):
     prompts, strengths, layers = ragged_prompts(taxi, 11), [0.0, 1.0, -3.0], [2, 0, LAYERS]
-    rides = wm.sweep(pushed_ride, taxi, prompts, rows=rows, strength=strengths, layer=layers)
+    rides = wm.sweep(pushed_ride, taxi, prompts, rows=rows, strength=strengths, layer=layers, seed=SEEDS)
     last = wm.sweep(pushed_last_token, taxi, prompts, prepare=wm.fork, rows=rows, strength=strengths, layer=layers)
     for (i, strength), (j, layer) in itertools.product(enumerate(strengths), enumerate(layers)):
         edit = wm.add(vector=VECTOR, strength=strength).at(layer)
-        np.testing.assert_array_equal(rides["tokens"][i, j], wm.drive(taxi, prompts, edits=[edit], seed=2).rides.tokens)
+        for tokens, seed in zip(rides["tokens"][i, j], SEEDS, strict=True):
+            np.testing.assert_array_equal(tokens, wm.drive(taxi, prompts, edits=[edit], seed=seed).rides.tokens)
         np.testing.assert_allclose(
             last["logits"][i, j], wm.replay_last(taxi, prompts, [LOGITS], edits=[edit])[0], atol=1e-4
         )
-    assert (rides["tokens"][0] != rides["tokens"][2]).any()
+    assert (rides["tokens"][0] != rides["tokens"][2]).any() and np.diff(rides["tokens"], axis=2).any()
 
-    summary = rides.summary("capped")
+    summary = rides.summary("capped", over="seed")
     assert summary[["strength", "layer"]].to_numpy().tolist() == [
         list(cell) for cell in itertools.product(strengths, layers)
     ]
-    np.testing.assert_allclose(summary.value, rides["capped"].mean(axis=2).ravel())
+    np.testing.assert_allclose(summary.value, rides["capped"].mean(axis=(2, 3)).ravel())
     assert ((summary.low <= summary.value) & (summary.value <= summary.high) & (summary.n == 11)).all()
 
 
@@ -51,29 +53,23 @@ def test_a_plain_vmap_over_layers_gives_the_sweep(taxi):
     np.testing.assert_allclose(mapped, swept[:, 0], atol=1e-4)
 
 
-def compilations(caplog):
-    return sum("Compiling jit(_run" in record.getMessage() for record in caplog.records)
+@pytest.fixture
+def compiled(caplog):
+    """Counts a sweep's compilations. `jax.log_compiles` would miss those in the lanes' threads."""
+    jax.config.update("jax_log_compiles", True)
+    yield lambda: sum("Compiling jit(_run" in record.getMessage() for record in caplog.records)
+    jax.config.update("jax_log_compiles", False)
 
 
-def test_a_sweep_compiles_once_whatever_its_values_and_chunks(taxi, caplog):
-    wm.sweep(pushed_ride, taxi, ragged_prompts(taxi, 11), rows=6, layer=[1, 2, 3], strength=[0.0, 1.0, 2.0])
-    with jax.log_compiles():
-        same = functools.partial(pushed_ride)
-        wm.sweep(same, taxi, ragged_prompts(taxi, 8), rows=6, layer=[0, 3], strength=np.linspace(2, 5, 6))
-    assert compilations(caplog) == 0
+def test_a_sweep_compiles_once_whatever_its_values_and_chunks(taxi, compiled):
+    prompts = ragged_prompts(taxi, 11)
+    wm.sweep(pushed_ride, taxi, prompts, rows=6, layer=[1, 2, 3], strength=[0.0, 1.0, 2.0], seed=[0, 1])
+    before, same = compiled(), functools.partial(pushed_ride)
+    wm.sweep(same, taxi, prompts[:8], rows=6, layer=[0, 3], strength=np.linspace(2, 5, 12), seed=[5])
+    assert compiled() == before <= 1
 
 
-def test_a_seed_axis_draws_as_drive_does(taxi):
-    def trial(taxi, prompts, seed):
-        return {"tokens": wm.rollout(taxi, prompts, seed=seed).rides.tokens}
-
-    ideal, pairs = wm.Taxi.ideal(taxi.world, 9), taxi.stress_pairs(8)
-    tokens = wm.sweep(trial, ideal, pairs, seed=[0, 2**31 - 1])["tokens"]
-    np.testing.assert_array_equal(tokens[1], wm.drive(ideal, pairs, seed=2**31 - 1).rides.tokens)
-    assert (tokens[0] != tokens[1]).any()
-
-
-def test_checkpoints_and_named_values_share_a_compilation_and_keep_their_names(taxi, tmp_path, caplog):
+def test_checkpoints_and_named_values_share_a_compilation_and_keep_their_names(taxi, tmp_path, compiled):
     def weight(taxi):
         return taxi.model.params["head"]["tokens"][0, 0]
 
@@ -86,9 +82,8 @@ def test_checkpoints_and_named_values_share_a_compilation_and_keep_their_names(t
     conditions = {"shuffled": {"w": np.array([5.0, 7.0])}, "probe": {"w": np.array([1.0, 2.0])}}
     axes = {"gain": [1, 10, 100], "condition": conditions, "sign": ["plus", "minus"]}
     folders, x = [snapshot_folder(tmp_path, step) for step in taxis], np.array([1, 0, 1])
-    with jax.log_compiles():
-        table = wm.sweep(trial, folders, x, shared=lambda taxi: {"fitted": 2 * weight(taxi)}, **axes).table()
-    assert compilations(caplog) == 2  # one for each word
+    table = wm.sweep(trial, folders, x, shared=lambda taxi: {"fitted": 2 * weight(taxi)}, **axes).table()
+    assert compiled() == 2  # one for each word
     assert list(table) == ["checkpoint", "gain", "condition", "sign", "item", "y"] and len(table) == 72
     assert list(table.checkpoint.unique()) == [20, 3] and list(table.condition.unique()) == ["shuffled", "probe"]
     for row in table.itertuples():
@@ -132,7 +127,7 @@ def test_prepare_runs_once_a_batch_however_many_parts_its_cells_take(taxi):
         ({"layer": [2**32 + 1], "strength": [1.0]}, "32 bits"),
         ({"layer": [1], "strength": [1.0, "a"]}, "axis strength must be a list"),
         ({"layer": [1], "strength": [VECTOR, VECTOR[:2]]}, "or a dict"),
-        ({"layer": [1], "strength": [1.0], "seed": [0]}, "unexpected keyword argument 'seed'"),
+        ({"layer": [1], "strength": [1.0], "gain": [0]}, "unexpected keyword argument 'gain'"),
         ({"layer": [1], "strength": [1.0], "shared": {"layer": 1}}, "both an axis and shared"),
         ({"layer": [1], "strength": {"far": wm.add(vector=VECTOR).at(9)}}, "layer 9 is out of range"),
         ({"layer": [1], "checkpoint": ["demo"]}, "in place of the taxi"),
