@@ -3,7 +3,7 @@
 import contextlib
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ class Results:
             whole[cells, items] = values[name]
         self.done[cells, items] = True
 
-    def grid(self, precisions: list[str]) -> Grid:
+    def grid(self, precisions: Sequence[str]) -> Grid:
         """`precisions` has one entry a model."""
         shape, models = tuple(map(len, self.axes.values())), self.axes.get(CHECKPOINT, ["The model"])
         notes = [f"{model} ran in {each}." for model, each in zip(models, precisions, strict=True) if each != "float32"]
@@ -83,10 +83,11 @@ class Folder:
             raise InputError(
                 f"{self.path}: holds a sweep that differs in its {' and '.join(other)}; choose another folder"
             )
-        if model == len(self.settings):
+        if is_new := model == len(self.settings):
             self.layout, self.settings = layout, [*self.settings, settings]
-            manifest = {"format": FORMAT, "layout": layout, "settings": self.settings}
-            hosts.on_first(lambda: write_sealed(self.path / MANIFEST, manifest))
+        manifest = {"format": FORMAT, "layout": layout, "settings": self.settings}
+        # Every host must come here, though a slow one may have read the manifest only after the first wrote it.
+        hosts.on_first(lambda: write_sealed(self.path / MANIFEST, manifest) if is_new else None)
 
     def write(self, model: int, cells: Cells, items: slice, values: Mapping[str, np.ndarray]) -> None:
         def save() -> None:

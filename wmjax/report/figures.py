@@ -201,7 +201,12 @@ def failure_map(driven: Driven, world: World, *, routes: int = 5) -> Figure:
                 look: dict[str, Any] = {"color": colour, "marker": marker, "edgecolors": "black", "linewidths": 0.5}
                 name = f"{kind.name.lower().replace('_', ' ')} ({counts.sum():,})"
                 ax.scatter(
-                    *km[nodes].T, s=40 * np.sqrt(counts / counts.min()).clip(max=6), label=name, zorder=4, **look
+                    km[nodes, 0],
+                    km[nodes, 1],
+                    s=40 * np.sqrt(counts / counts.min()).clip(max=6),
+                    label=name,
+                    zorder=4,
+                    **look,
                 )
         ax.set_title(f"{len(failed):,} of {len(outcome):,} rides failed")
         if len(failed):
