@@ -68,11 +68,21 @@ def locked(path: Path, job: str) -> Iterator[None]:
     """Hold the lock file `path`, or refuse at once. The system releases it if the process is killed."""
 
     def acquire() -> None:
+        is_new = not path.parent.exists()
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             held.enter_context(filelock.FileLock(path, timeout=0))
         except filelock.Timeout:
             raise InputError(f"{path.parent}: another {job} is using this folder") from None
+        if is_new:
+            held.callback(remove_if_unused)
+
+    def remove_if_unused() -> None:
+        """So that a run that is refused leaves nothing."""
+        with contextlib.suppress(OSError):
+            if list(path.parent.iterdir()) == [path]:
+                path.unlink()
+                path.parent.rmdir()
 
     with contextlib.ExitStack() as held:
         on_first(acquire)
