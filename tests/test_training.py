@@ -163,11 +163,8 @@ def test_snapshots_are_log_spaced_and_measured_at_fixed_layers_without_compiling
     assert taxi.card.history["snapshots"] == [3, 16, 127, 1005]
     study, names = wm.Study(taxi, wm.Protocol(budget=0.2)), ["decode", "causal", "legal", "compass", "stress"]
     wm.indicators(study, only=names)
-    jax.config.update("jax_log_compiles", True)  # `jax.log_compiles` would miss the lanes' threads
-    try:
+    with jax.log_compiles():
         table = emergence.through_training(study, only=names)
-    finally:
-        jax.config.update("jax_log_compiles", False)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
     assert table.groupby("indicator").layer.nunique().max() == 1 and list(table.step.unique()) == [3, 16, 127, 1005]
     stress = emergence.relative_to_the_end(table).query("indicator == 'stress'")
