@@ -1,192 +1,177 @@
 """Sweeps: one trial, compiled once, over every combination of named settings."""
 
-import dataclasses
+import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeGuard
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
-import jax.extend.core
 import numpy as np
-import pandas as pd
 
-from wmjax import progress
-from wmjax.engine import batching, seating
-from wmjax.engine.passes import full_precision
-from wmjax.errors import InputError
-from wmjax.intervals import Estimate, means_table
-from wmjax.model import Taxi
+from wmjax import hosts, progress
+from wmjax.engine import batching, stored
+from wmjax.engine.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
+from wmjax.engine.grid import Grid
+from wmjax.engine.program import Program, data_of
+from wmjax.engine.trial import BoundTrial, Prepare, Trial
+from wmjax.errors import InputError, require_between
+from wmjax.model import Taxi, load
 from wmjax.pytree import take
-from wmjax.rides import Rides
 
-MAX_RESULT_BYTES = 8 * 1024**3
 _CPU_ROWS = 1024  # cells × items in one call
-
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    """`values[name]` has one dimension for each axis, then one for the items."""
-
-    axes: Mapping[str, np.ndarray]
-    values: Mapping[str, np.ndarray]
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self.values:
-            raise InputError(f"the trial returned no {name!r}, only {', '.join(self.values)}")
-        return self.values[name]
-
-    def summary(self, name: str) -> pd.DataFrame:
-        """One row a cell: the mean over items, its 95% interval and n."""
-        if self[name].ndim != len(self.axes) + 1:
-            raise InputError(f"{name!r} is not one number for each item")
-        cells = np.ndindex(self[name].shape[:-1])
-        table = means_table({cell: self[name][cell] for cell in cells}, *self.axes)
-        return table.assign(**{axis: values[table[axis]] for axis, values in self.axes.items()})
-
-
-@dataclasses.dataclass(frozen=True)
-class _Fixed:
-    """A `functools.partial` that compares by value, so that an equal one reuses the compilation."""
-
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    keywords: tuple[tuple[str, Any], ...]
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return self.function(*self.args, *args, **dict(self.keywords), **keywords)
+_CALLS_A_PART = 8  # a part is what is stored at once, and what Ctrl-C waits for
 
 
 def sweep(
-    trial: Callable[..., Mapping[str, Any]],
-    taxi: Taxi,
+    trial: Trial,
+    taxi: Models,
     items: Any,
     /,
     *,
-    prepare: Callable[[Taxi, Any], Any] | None = None,
-    shared: Mapping[str, Any] | None = None,
+    prepare: Prepare | None = None,
+    shared: Mapping[str, Any] | Callable[[Taxi], Mapping[str, Any]] | None = None,
     rows: int | None = None,
-    **axes: Iterable[float],
+    out: Path | str | None = None,
+    **axes: Any,
 ) -> Grid:
     """Run `trial(taxi, items, **shared, **cell)` for every cell of the axes, vmapped in chunks that fit memory.
 
+    An axis is a list of numbers or of words, or a dict from names to values of any kind. A list or a dict of
+    taxis or model folders, in place of `taxi`, is the first axis, `checkpoint`.
+
     `items` is a pytree with one row an item, such as `Rides`. The trial gets a batch of them and returns
     a dict of arrays with one row an item. `prepare(taxi, items)`, such as `fork`, runs once a batch, and
-    the trial gets its result instead. `shared` passes arrays without compiling them in. `rows` overrides
-    how many (cell, item) combinations run at once.
+    the trial gets its result instead. `shared` passes arrays without compiling them in; as a function of the
+    taxi, it is called once a checkpoint. `rows` overrides how many (cell, item) combinations run at once.
+    Finished parts are kept in the folder `out`, and the same call goes on from them.
     """
-    grid_axes = {name: _axis(name, values) for name, values in axes.items()}
-    if not grid_axes:
+    own = {name: axis_of(name, given) for name, given in axes.items()}
+    models = {} if isinstance(taxi, Source) else {CHECKPOINT: checkpoint_axis(taxi)}
+    if not own and not models:
         raise InputError("a sweep needs at least one axis, such as layer=[1, 2]")
-    trial = _Fixed(trial.func, trial.args, tuple(trial.keywords.items())) if _by_value(trial) else trial
-    items, shared = jax.device_get(items), dict(shared or {})
-    n_items = _count(taxi, items)
-    # Cells of one layer run together, so that a branch skips the blocks before it.
-    order = sorted(grid_axes, key=lambda name: name != "layer")
-    shape = [len(grid_axes[name]) for name in order]
-    n_cells = math.prod(shape)
+    if rows is not None:
+        require_between("rows", rows, 1, 2**24)
+    sources: Any = models[CHECKPOINT].values if models else [taxi]
+    labels = {name: axis.labels for name, axis in (models | own).items()}
+    items, results, precisions, maps = jax.device_get(items), None, [], set()
 
-    bytes_per_row, result_bytes = _dry_run(trial, prepare, taxi, take(items, np.zeros(2, int)), shared, grid_axes)
-    if (size := result_bytes * n_cells * n_items) > MAX_RESULT_BYTES:
-        raise InputError(f"the sweep's results would take {size / 1024**3:,.0f} GiB; the limit is 8 GiB")
-    rows = rows or batching.rows_that_fit(bytes_per_row, batching.n_bytes((taxi, shared)), _CPU_ROWS)
-    together = math.prod(shape[1:]) if order[0] == "layer" else n_cells
-    items_at_once = batching.batch_size_for(
-        n_items, min(rows, max(rows // together, rows // 8, 1)), batching.n_bytes(taxi)
-    )
-    cells_at_once = _even_part(together, max(1, rows // items_at_once))
-    columns = np.unravel_index(np.arange(n_cells), shape)
-    cells = {name: grid_axes[name][column] for name, column in zip(order, columns, strict=True)}
+    with contextlib.ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(stored.opened(Path(out)))
+        # JAX keeps what an edit's globals held when it was first traced, which must not pass for today's settings.
+        fresh = None if out is None else uuid.uuid4()
+        for number, source in enumerate(sources):
+            model = source if isinstance(source, Taxi) else load(source)
+            maps.add(model.world.unfenced().fingerprint() if models else None)
+            if len(maps) > 1:
+                raise InputError(f"{model.card.name} has another map than the checkpoints before it")
+            fitted = dict(shared(model) if callable(shared) else shared or {})
+            job = BoundTrial(trial, prepare, model, items, fitted, own, fresh)
+            layout = stored.layout_of(labels, job.n_items, job.dry_run[0])
+            results = results or stored.Results(layout)
+            if layout != results.layout:
+                raise InputError(f"the trial's results for {model.card.name} have other shapes than those before")
+            if folder is not None:
+                folder.begin(number, layout, job.settings(layout))
+                folder.resume(results, number)
+            for cells, item_rows, values in _run_parts(job, rows, number * job.n_cells, results.done):
+                results.put(cells, item_rows, values)
+                if folder is not None:
+                    folder.write(number, cells, item_rows, values)
+            precisions.append(model.precision)
+            del model, fitted, job  # before the next one is loaded
+    assert results is not None
+    return results.grid(precisions)
 
-    def work(constants: tuple[Taxi, dict[str, Any]], rows: np.ndarray) -> Any:
-        batch = _prepare(prepare, constants[0], take(items, rows))
-        parts = [
-            jax.device_get(_run_cells(trial, *constants, batch, take(cells, cell_rows)))
-            for cell_rows in seating.in_order(n_cells, cells_at_once)
-        ]
-        return jax.tree.map(lambda *x: np.concatenate(x)[:n_cells].swapaxes(0, 1), *parts)
 
-    seats = seating.in_order(n_items, items_at_once)
-    results = batching.in_parallel(work, (taxi, shared), seats)
-    by_item = batching.gather(progress.track(results, "Sweeping", len(seats)), n_items, seats)
+class _Call(NamedTuple):
+    variant: int
+    rows: np.ndarray  # of the mapped cells; the last is repeated to fill the compiled shape
+    n_real: int
 
-    def arrange(x: np.ndarray) -> np.ndarray:
-        sources = [1 + order.index(name) for name in grid_axes] + [0]
-        return np.moveaxis(x.reshape(n_items, *shape, *x.shape[2:]), sources, range(len(sources)))
 
-    return Grid(grid_axes, {name: arrange(x) for name, x in by_item.items()})
+class _Part(NamedTuple):
+    wave: int  # one batch of items for each lane
+    items: slice
+    calls: list[_Call]
+
+
+def _sizes(job: BoundTrial, rows: int | None) -> tuple[int, int]:
+    """Items and cells in one call."""
+    taxi_bytes, held = batching.n_bytes(job.taxi), batching.n_bytes((job.shared, job.looped))
+    rows = rows or batching.rows_that_fit(job.dry_run[1], taxi_bytes + held, _CPU_ROWS)
+    together = math.prod(len(values) for name, values in job.mapped.items() if name != "layer")
+    n_items = batching.batch_size_for(job.n_items, min(rows, max(rows // together, rows // 8, 1)), taxi_bytes)
+    return n_items, _even_part(together, max(1, rows // n_items))
+
+
+def _run_parts(
+    job: BoundTrial, rows: int | None, first_cell: int, done: np.ndarray
+) -> Iterator[tuple[np.ndarray, slice, dict[str, np.ndarray]]]:
+    """Each part that is not `done`: its cells' places in the grid, its items, and its results."""
+    items_at_once, cells_at_once = _sizes(job, rows)
+    places = first_cell + np.arange(job.n_cells).reshape([len(axis.labels) for axis in job.axes.values()])
+    order = [list(job.axes).index(name) for name in (*job.looped, *job.mapped)]
+    places = places.transpose(order).reshape(len(job.variants), -1)
+    columns = [column.ravel() for column in np.meshgrid(*job.mapped.values(), indexing="ij")]
+    chunks = batching.chunks(places.shape[1], cells_at_once)
+    calls = [_Call(variant, *chunk) for variant, chunk in itertools.product(range(len(places)), chunks)]
+
+    def cells_of(part: _Part) -> np.ndarray:
+        return np.concatenate([places[call.variant, call.rows[: call.n_real]] for call in part.calls])
+
+    parts = [each for each in _parts(job, calls, items_at_once) if not done[cells_of(each), each.items].all()]
+    if not parts:
+        return
+    prepare, trials = job.programs(items_at_once)
+    names, longest = list(trials[0].result), min(len(calls), _CALLS_A_PART) * cells_at_once
+    prepared: dict[tuple[int, int, int], list[Any]] = {}  # of the running wave, on each device
+
+    def work(constants: tuple[list[Any], list[list[Any]]], part: _Part) -> list[np.ndarray]:
+        (taxi, variants), key = constants, (part.wave, part.items.start, id(constants))
+        for earlier in [each for each in list(prepared) if each[0] < part.wave]:
+            prepared.pop(earlier, None)
+        if (batch := prepared.get(key)) is None:
+            item_rows = np.minimum(part.items.start + np.arange(items_at_once), job.n_items - 1)
+            batch = data_of(take(job.items, item_rows))
+            batch = prepared[key] = batch if job.prepare is None else _run_once(prepare, taxi + batch)
+        made = []
+        for variant, cell_rows, n_real in part.calls:
+            leaves = _run_cells(trials[variant], taxi + batch + variants[variant], take(columns, cell_rows))
+            made.append([np.asarray(x)[:n_real] for x in leaves])
+        # Hosts can only exchange parts of one shape.
+        return [np.resize(np.concatenate(x), (longest, *x[0].shape[1:])) for x in zip(*made, strict=True)]
+
+    results = batching.in_parallel(work, (data_of(job.taxi), list(map(data_of, job.variants))), parts)
+    for part, leaves in zip(parts, progress.track(results, "Sweeping", len(parts)), strict=True):
+        cells, n_items = cells_of(part), part.items.stop - part.items.start
+        yield cells, part.items, {name: x[: len(cells), :n_items] for name, x in zip(names, leaves, strict=True)}
+
+
+def _parts(job: BoundTrial, calls: list[_Call], items_at_once: int) -> Iterator[_Part]:
+    """Each lane keeps to one batch of items until its cells are done, so `prepare` runs once a batch."""
+    n_lanes = hosts.agreed(len(batching.lanes(batching.n_bytes(job.taxi)))) * jax.process_count()
+    starts = range(0, job.n_items, items_at_once)
+    for wave, call in itertools.product(range(0, len(starts), n_lanes), range(0, len(calls), _CALLS_A_PART)):
+        for start in starts[wave : wave + n_lanes]:
+            items = slice(start, min(start + items_at_once, job.n_items))
+            yield _Part(wave, items, calls[call : call + _CALLS_A_PART])
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _prepare(prepare: Callable[[Taxi, Any], Any] | None, taxi: Taxi, items: Any) -> Any:
-    return items if prepare is None else prepare(taxi, items)
+def _run_once(program: Program, data: list[Any]) -> list[Any]:
+    return program(*data)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@full_precision
-def _run_cells(trial: Callable[..., Any], taxi: Taxi, shared: dict[str, Any], batch: Any, cells: dict[str, Any]) -> Any:
-    return jax.vmap(lambda cell: dict(trial(taxi, batch, **shared, **cell)))(cells)
-
-
-def _by_value(trial: Any) -> TypeGuard[functools.partial[Any]]:
-    return isinstance(trial, functools.partial) and all(
-        isinstance(value, int | float | str) for value in (*trial.args, *trial.keywords.values())
-    )
-
-
-def _axis(name: str, values: Iterable[float]) -> np.ndarray:
-    axis = np.asarray(list(values) if isinstance(values, Iterable) else None)
-    if axis.ndim != 1 or not axis.size or axis.dtype.kind not in "biuf" or not np.isfinite(axis).all():
-        raise InputError(f"the axis {name} must be a list of one or more finite numbers")
-    if name in Estimate._fields:
-        raise InputError(f"an axis cannot be called {name}, which is a column of the summary")
-    return axis
-
-
-def _count(taxi: Taxi, items: Any) -> int:
-    for part in jax.tree.leaves(items, is_leaf=lambda node: isinstance(node, Rides)):
-        if isinstance(part, Rides):
-            taxi.require_readable(part)
-    lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(items)}
-    if len(lengths) != 1 or lengths & {(), (0,)}:
-        raise InputError("every array in a sweep's items needs the same number of rows, and at least one")
-    return lengths.pop()[0]
+def _run_cells(program: Program, data: list[Any], cells: list[Any]) -> list[Any]:
+    return jax.vmap(lambda cell: program(*data, *cell), axis_size=None if cells else 1)(cells)
 
 
 def _even_part(n: int, most: int) -> int:
     """The largest divisor of n up to `most`, unless that would make the parts tiny."""
     divisor = max(size for size in range(1, min(n, most) + 1) if n % size == 0)
     return divisor if 4 * divisor > min(n, most) else most
-
-
-def _dry_run(
-    trial: Callable[..., Any],
-    prepare: Any,
-    taxi: Taxi,
-    two_items: Any,
-    shared: dict[str, Any],
-    axes: Mapping[str, np.ndarray],
-) -> tuple[int, int]:
-    """Bytes of work and of result for one item in one cell.
-
-    The trial is traced with each axis's lowest and highest value as plain numbers, so that a layer out of
-    range raises here: under `vmap` it could not.
-    """
-    batch = _prepare.eval_shape(prepare, taxi, two_items)
-    numbers = {name: value for name, value in shared.items() if np.isscalar(value)}
-    arrays = {name: value for name, value in shared.items() if name not in numbers}
-    for extreme in (np.min, np.max):
-        cell = numbers | {name: extreme(axis).item() for name, axis in axes.items()}
-        jaxpr, result = jax.make_jaxpr(
-            lambda taxi, batch, arrays, cell=cell: trial(taxi, batch, **arrays, **cell), return_shape=True
-        )(taxi, batch, arrays)
-    if not isinstance(result, Mapping) or any(getattr(x, "shape", ())[:1] != (2,) for x in result.values()):
-        raise InputError("a sweep's trial must return a dict of arrays with one row for each item")
-    activations = 4 * (2 * taxi.model.vocabulary + (2 * taxi.n_layers + 12) * taxi.model.width)
-    return activations + batching.n_bytes(batch) // 2 + _largest_step(jaxpr.jaxpr), batching.n_bytes(result) // 2
-
-
-def _largest_step(jaxpr: Any) -> int:
-    """The most bytes that one operation puts out. For a rollout that is its loop, which holds the cache."""
-    made = (batching.n_bytes([var.aval for var in equation.outvars]) for equation in jaxpr.eqns)
-    return max([0, *made, *map(_largest_step, jax.extend.core.subjaxprs(jaxpr))])
