@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import wmjax as wm
-from wmjax.engine import jobs, seating
+from wmjax.engine import job, running, seating
 from wmjax.model.checkpoint import checksum
 from wmjax.reductions import argmax
 
@@ -54,7 +54,7 @@ def test_dropping_finished_rides_changes_nothing(demo, monkeypatch):
     states = wm.activations().at(1)
     hooks = {"edits": [wm.add(vector=wm.per_ride(vectors)).at(0)], "readouts": [states, states.total_by(depth, 9)]}
     whole = wm.drive(taxi, pairs, **hooks)
-    monkeypatch.setattr(jobs, "_WORTH_NARROWING", 0)
+    monkeypatch.setattr(running, "_WORTH_NARROWING", 0)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), wm.drive(taxi, pairs, **hooks), whole)
     assert len(set(np.sort(whole.rides.n_moves)[[15, 27, 31]])) == 3  # so each of the three sizes had work
 
@@ -87,7 +87,7 @@ def test_bfloat16_rounds_a_little_and_its_cache_agrees_with_a_replay(taxi):
 def test_a_job_that_cannot_fit_is_refused_with_the_estimate(taxi, monkeypatch):
     with pytest.raises(wm.InputError, match=r"GB for each batch of 16,000,000; the device has"):
         wm.drive(taxi.replace(longest_walk=17), taxi.stress_pairs(3), batch_size=16_000_000)
-    monkeypatch.setattr(jobs, "MAX_RECORDED_BYTES", 1000)
+    monkeypatch.setattr(job, "MAX_RECORDED_BYTES", 1000)
     with pytest.raises(wm.InputError, match="the result would take"):
         wm.drive(taxi, ragged_prompts(taxi), readouts=[LOGITS], max_moves=MAX_MOVES)
 
@@ -148,7 +148,7 @@ def test_the_logit_lens_at_the_last_layer_is_the_logits(either_taxi):
     assert np.abs(lens[:, :, 0] - logits).max() > 0.1
 
 
-def test_streamed_statistics_equal_those_held_in_memory(taxi):
+def test_streamed_statistics_equal_those_held_in_memory(taxi, monkeypatch):
     rides = taxi.walks(301)
     (states,) = wm.replay(taxi, rides, [wm.activations().at(range(LAYERS + 1))])
     state = jax.device_get(wm.follow(taxi.world, rides))
@@ -162,7 +162,13 @@ def test_streamed_statistics_equal_those_held_in_memory(taxi):
             features.places.offsets[:, each], held[node == each].mean(0) - held.mean(0), atol=1e-4
         )
     np.testing.assert_allclose(features.covariance[2], np.cov(held[:, 2].T, bias=True), atol=1e-3)
-    np.testing.assert_allclose(wm.features.diff_means(taxi, rides).offsets, features.places.offsets, atol=1e-5)
+
+    monkeypatch.setattr(job, "_LARGE_TOTALS", 0)  # they now add up on the device, over runs of batches
+    every = wm.activations().at(range(LAYERS + 1))
+    by_node = every.total_by(wm.features.intersection, taxi.world.n_nodes)
+    totals, again = wm.replay(taxi, rides, [by_node, every], batch_size=16)
+    np.testing.assert_allclose(wm.features.ClassMeans.of(totals).offsets, features.places.offsets, atol=1e-5)
+    np.testing.assert_allclose(again, states, atol=1e-5)
 
 
 def test_memory_stays_flat_as_rides_grow(taxi, monkeypatch):

@@ -51,9 +51,9 @@ def compiler_options(training: bool = False) -> dict[str, Any]:
 
 
 @functools.cache
-def outermost_jit(function: Callable[..., Any], *static: str) -> Any:
+def outermost_jit(function: Callable[..., Any], *, static: tuple[str, ...] = (), donated: tuple[str, ...] = ()) -> Any:
     """`jax.jit` with the compiler's tuning, which a nested `jit` may not carry."""
-    return jax.jit(function, static_argnames=static, compiler_options=compiler_options())
+    return jax.jit(function, static_argnames=static, donate_argnames=donated, compiler_options=compiler_options())
 
 
 def set_up() -> None:

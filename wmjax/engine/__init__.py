@@ -2,11 +2,11 @@
 
 from wmjax.engine.edits import Edit, add, clamp, edit, patch, project_out
 from wmjax.engine.hooks import At, per_ride
-from wmjax.engine.jobs import drive, replay, replay_last
 from wmjax.engine.passes import Prefix, branch, fork, read
 from wmjax.engine.policies import Detour, Policy, Sample, Truncated
 from wmjax.engine.readouts import Readout, Totals, activations, logit_lens, readout, top_token
 from wmjax.engine.rollout import Driven, rollout
+from wmjax.engine.running import drive, replay, replay_last
 from wmjax.engine.sweep import Grid, sweep
 
 __all__ = [

@@ -1,7 +1,6 @@
 """Running a compiled function over many rides in batches that fit memory, on every core, device and host."""
 
 import collections
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,8 +10,6 @@ import jax
 import numpy as np
 
 from wmjax import hosts, runtime
-from wmjax.engine.readouts import Totals
-from wmjax.engine.seating import EMPTY
 from wmjax.errors import InputError
 
 Result = TypeVar("Result")
@@ -36,6 +33,11 @@ def lanes(model_bytes: int) -> list[Any]:
     )
 
 
+def n_lanes(model_bytes: int) -> int:
+    """Over all hosts."""
+    return hosts.agreed(len(lanes(model_bytes))) * jax.process_count()
+
+
 def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int, fewest: int = 1) -> int:
     """A CPU gains nothing from more than `enough_on_cpu` rows; an accelerator takes all that fit."""
     free = (runtime.device_bytes() - bytes_shared) * jax.local_device_count() / len(lanes(bytes_shared))
@@ -52,7 +54,7 @@ def rows_that_fit(bytes_per_row: int, bytes_shared: int, enough_on_cpu: int, few
 def batch_size_for(n: int, most: int, model_bytes: int) -> int:
     """Powers of two, so that similar jobs share a compilation, and small enough to give each lane a batch."""
     fewest = 32 if model_bytes < _SMALL_MODEL_BYTES else 8  # there, filler costs less than another compilation
-    per_lane = max(fewest, -(-n // (hosts.agreed(len(lanes(model_bytes))) * jax.process_count())))
+    per_lane = max(fewest, -(-n // n_lanes(model_bytes)))
     return min(1 << (per_lane - 1).bit_length(), 1 << (most.bit_length() - 1))
 
 
@@ -90,28 +92,3 @@ def _placed(tree: Any, device: Any) -> Any:
     """An array that several edits or readouts hold is copied once."""
     placed = jax.device_put({id(leaf): leaf for leaf in jax.tree.leaves(tree)}, device)
     return jax.tree.map(lambda leaf: placed[id(leaf)], tree)
-
-
-def is_totals(node: Any) -> bool:
-    return isinstance(node, Totals)
-
-
-def gather(results: Iterable[Any], n: int, seats: Iterable[np.ndarray]) -> Any:
-    """Join the batches' results: `Totals` add up in double precision, and the rest fills `n` rows as seated."""
-    joined = None
-
-    def blank(part: Any) -> Any:
-        if is_totals(part):
-            return jax.tree.map(lambda x: np.zeros(x.shape, np.result_type(x.dtype, np.int64)), part)
-        return np.empty((n, *part.shape[1:]), part.dtype)
-
-    def merge(rows: np.ndarray, whole: Any, part: Any) -> Any:
-        if is_totals(part):
-            return jax.tree.map(lambda total, more: np.add(total, more, out=total), whole, part)
-        whole[rows[rows != EMPTY]] = part[rows != EMPTY]
-        return whole
-
-    for result, rows in zip(results, seats, strict=True):
-        joined = jax.tree.map(blank, result, is_leaf=is_totals) if joined is None else joined
-        joined = jax.tree.map(functools.partial(merge, rows), joined, result, is_leaf=is_totals)
-    return joined

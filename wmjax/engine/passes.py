@@ -59,6 +59,7 @@ def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequen
     return _read(taxi, rides, tuple(readouts), tuple(edits))
 
 
+@jax.jit
 @full_precision
 def read_in_twos(taxi: Taxi, rides: Rides, hooks: tuple[Sequence[Edit], Sequence[Readout]]) -> list[Any]:
     """`read`, with each second ride put in the padding of the one before it. The caller sees to it that it fits."""

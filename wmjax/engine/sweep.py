@@ -1,7 +1,6 @@
 """Sweeps: one trial, compiled once, over every combination of named settings."""
 
 import contextlib
-import functools
 import itertools
 import math
 import uuid
@@ -12,8 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from wmjax import hosts, progress
-from wmjax.engine import batching, stored
+from wmjax import progress, runtime
+from wmjax.engine import batching, seating, stored
 from wmjax.engine.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
 from wmjax.engine.grid import Grid
 from wmjax.engine.program import Program, data_of
@@ -117,7 +116,7 @@ def _run_parts(
     order = [list(job.axes).index(name) for name in (*job.looped, *job.mapped)]
     places = places.transpose(order).reshape(len(job.variants), -1)
     columns = [column.ravel() for column in np.meshgrid(*job.mapped.values(), indexing="ij")]
-    chunks = batching.chunks(places.shape[1], cells_at_once)
+    chunks = [(rows, (rows != seating.EMPTY).sum()) for rows in seating.in_order(places.shape[1], cells_at_once)]
     calls = [_Call(variant, *chunk) for variant, chunk in itertools.product(range(len(places)), chunks)]
 
     def cells_of(part: _Part) -> np.ndarray:
@@ -130,6 +129,8 @@ def _run_parts(
     names, longest = list(trials[0].result), min(len(calls), _CALLS_A_PART) * cells_at_once
     prepared: dict[tuple[int, int, int], list[Any]] = {}  # of the running wave, on each device
 
+    run_once, run_cells = (runtime.outermost_jit(each, static=("program",)) for each in (_run_once, _run_cells))
+
     def work(constants: tuple[list[Any], list[list[Any]]], part: _Part) -> list[np.ndarray]:
         (taxi, variants), key = constants, (part.wave, part.items.start, id(constants))
         for earlier in [each for each in list(prepared) if each[0] < part.wave]:
@@ -137,10 +138,10 @@ def _run_parts(
         if (batch := prepared.get(key)) is None:
             item_rows = np.minimum(part.items.start + np.arange(items_at_once), job.n_items - 1)
             batch = data_of(take(job.items, item_rows))
-            batch = prepared[key] = batch if job.prepare is None else _run_once(prepare, taxi + batch)
+            batch = prepared[key] = batch if job.prepare is None else run_once(prepare, taxi + batch)
         made = []
         for variant, cell_rows, n_real in part.calls:
-            leaves = _run_cells(trials[variant], taxi + batch + variants[variant], take(columns, cell_rows))
+            leaves = run_cells(trials[variant], taxi + batch + variants[variant], take(columns, cell_rows))
             made.append([np.asarray(x)[:n_real] for x in leaves])
         # Hosts can only exchange parts of one shape.
         return [np.resize(np.concatenate(x), (longest, *x[0].shape[1:])) for x in zip(*made, strict=True)]
@@ -153,7 +154,7 @@ def _run_parts(
 
 def _parts(job: BoundTrial, calls: list[_Call], items_at_once: int) -> Iterator[_Part]:
     """Each lane keeps to one batch of items until its cells are done, so `prepare` runs once a batch."""
-    n_lanes = hosts.agreed(len(batching.lanes(batching.n_bytes(job.taxi)))) * jax.process_count()
+    n_lanes = batching.n_lanes(batching.n_bytes(job.taxi))
     starts = range(0, job.n_items, items_at_once)
     for wave, call in itertools.product(range(0, len(starts), n_lanes), range(0, len(calls), _CALLS_A_PART)):
         for start in starts[wave : wave + n_lanes]:
@@ -161,12 +162,10 @@ def _parts(job: BoundTrial, calls: list[_Call], items_at_once: int) -> Iterator[
             yield _Part(wave, items, calls[call : call + _CALLS_A_PART])
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _run_once(program: Program, data: list[Any]) -> list[Any]:
     return program(*data)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _run_cells(program: Program, data: list[Any], cells: list[Any]) -> list[Any]:
     return jax.vmap(lambda cell: program(*data, *cell), axis_size=None if cells else 1)(cells)
 

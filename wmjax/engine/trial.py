@@ -14,7 +14,7 @@ import numpy as np
 
 from wmjax.engine import batching, stored
 from wmjax.engine.axes import Axis
-from wmjax.engine.hooks import Hook
+from wmjax.engine.hooks import Hook, require_fitted_for
 from wmjax.engine.program import Program, digest, form_of, generation, trace
 from wmjax.errors import InputError, require_between
 from wmjax.files import json_checksum
@@ -56,6 +56,7 @@ class BoundTrial:
             for values in itertools.product(*self.looped.values())
         ]
         _require_parameters(self.trial, self.shared, self.axes)
+        require_fitted_for(self.taxi, (self.shared, self.looped))
         for hook in jax.tree.leaves((self.shared, self.looped), is_leaf=lambda node: isinstance(node, Hook)):
             if isinstance(hook, Hook) and hook.layers is not None:
                 hook.require_within(self.taxi.n_layers)
