@@ -11,7 +11,7 @@ import wmjax as wm
 from wmjax.cli.printing import print_facts
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
-from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Protocol, Recipe
+from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Precision, Protocol, Recipe
 
 Flat = tyro.conf.arg(name="")
 
@@ -25,6 +25,7 @@ def indicators(
     only: tuple[str, ...] = (),
     baselines: bool = False,
     protocol: Annotated[Protocol, Flat] = Protocol(),
+    precision: Precision = "float32",
     overwrite: bool = False,
     json: bool = False,
 ) -> None:
@@ -37,11 +38,12 @@ def indicators(
         pairs: Origins and goals for the stress test, in place of sampled ones.
         only: Measure just these indicators.
         baselines: Add the first model's untrained twin and the ideal driver.
+        precision: Of the blocks' matrix products and the cache. bfloat16 is faster, and moves the figures a little.
         overwrite: Replace results that were made with other models or settings.
         json: Print the rows as JSON.
     """
     wm.runtime.set_up()
-    taxis = [wm.load(model, world=world) for model in models]
+    taxis = [wm.load(model, world=world).with_precision(precision) for model in models]
     if baselines:
         taxis += taxis[0].baselines(protocol.seed)
     studies = [
@@ -104,6 +106,7 @@ def drive(
     temperature: float = 1.0,
     max_moves: int | None = None,
     seed: int = 0,
+    precision: Precision = "float32",
     world: Path | None = None,
     json: bool = False,
 ) -> None:
@@ -117,6 +120,7 @@ def drive(
         temperature: 0 is greedy.
         max_moves: The cap on a ride. By default 128 for a model trained on 99, and in proportion for others.
         seed: Which random draws.
+        precision: Of the blocks' matrix products and the cache. bfloat16 is faster, and changes a few rides.
         world: The model's map, in place of its own copy.
         json: Print the counts as JSON.
     """
@@ -124,7 +128,7 @@ def drive(
         raise InputError(f"{out}: is a folder; --out names the rides file")
     _require_apart(out, pairs)
     wm.runtime.set_up()
-    taxi = wm.load(model, world=world)
+    taxi = wm.load(model, world=world).with_precision(precision)
     prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
     driven = wm.drive(taxi, prompts, policy=wm.Sample(temperature), max_moves=max_moves, seed=seed)
     wm.hosts.on_first(lambda: wm.write_rides(out, driven.rides, taxi.world))

@@ -13,7 +13,7 @@ from wmjax.measures import Study
 from wmjax.model import load
 from wmjax.report.findings import Experiment, description_of, name_of, run_all, run_experiment
 from wmjax.rides import read_pairs
-from wmjax.settings import Protocol
+from wmjax.settings import Precision, Protocol
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,8 @@ class _Arguments:
     """The model's map, in place of its own copy."""
     pairs: Path | None = None
     """Origins and goals for stress rides, in place of sampled ones."""
+    precision: Precision = "float32"
+    """Of the blocks' matrix products and the cache."""
     overwrite: bool = False
     """Run again, and replace results that were made with other models or settings."""
     protocol: Annotated[Protocol, tyro.conf.arg(name="")] = dataclasses.field(default_factory=Protocol)
@@ -38,7 +40,7 @@ def main(what: Experiment | Sequence[Experiment], arguments: Sequence[str] | Non
         about = description_of(what) if callable(what) else "Run every experiment into one folder, with an index."
         asked = tyro.cli(_Arguments, args=arguments, description=about, config=(tyro.conf.FlagCreatePairsOff,))
         runtime.set_up()
-        taxi = load(asked.model, world=asked.world)
+        taxi = load(asked.model, world=asked.world).with_precision(asked.precision)
         pairs = None if asked.pairs is None else read_pairs(asked.pairs, taxi.world, taxi.has_word)
         study = Study(taxi, asked.protocol, pairs)
         if callable(what):

@@ -87,7 +87,7 @@ def world(
     with atomically(out) as draft:
         wm.save_world(kept, draft)
         if kept.has_coordinates:
-            _draw(kept, draft / "map.png")
+            wm.report.city_map(kept).savefig(draft / "map.png", dpi=160)
     print_facts(_counts(whole, kept, dropped) | notes, json)
 
 
@@ -120,28 +120,3 @@ def _counts(whole: "wm.World", kept: "wm.World", dropped: dict[str, int]) -> dic
     }
 
 
-def _draw(city: "wm.World", path: Path) -> None:
-    from wmjax.report import figures
-    from wmjax.world.district import in_core
-
-    source, _, target = city.streets()
-    one_way, core = city.one_way(), in_core(city)
-    drivable, once = core[source] & core[target], one_way | (source < target)
-    kinds = {
-        "two-way": (drivable & ~one_way, figures.GREY),
-        "one-way": (drivable & one_way, figures.BLUE),
-        "outside the core": (~drivable, figures.VERMILION),
-    }
-    wide, high = city.metres.max(axis=0) - city.metres.min(axis=0) + 1
-    inches = min(6 + city.n_nodes**0.5 / 30, 14)
-    size = inches * min(max(wide / high, 0.6), 1), inches * min(max(high / wide, 0.4), 1) + 0.7
-    thickness = min(max(60 / city.n_nodes**0.5, 0.4), 1.5)
-    with figures.style():
-        figure, (ax,) = figures.panels(1, size=size)
-        for name, (chosen, colour) in kinds.items():
-            if (drawn := chosen & once).any():
-                figures.draw_streets(ax, city, source[drawn], target[drawn], color=colour, lw=thickness, label=name)
-        ax.set_title(f"{city.n_nodes:,} intersections, {city.n_streets:,} streets")
-        if ax.collections:
-            figures.legend(ax, ncols=3)
-        figure.savefig(path)
