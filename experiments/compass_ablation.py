@@ -13,7 +13,7 @@ from wmjax.cli.experiment import main
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.behaviour import stress_pairs
 from wmjax.measures.navigation import compass_layer
-from wmjax.report import Finding, figures
+from wmjax.report import Finding, figures, maps
 
 
 def run(study: wm.Study) -> Finding:
@@ -51,13 +51,13 @@ def run(study: wm.Study) -> Finding:
     arrives.set(title="(a) Reaching the goal", ylabel="share of rides")
     legal.set(title="(b) Keeping to the streets", ylabel="share of moves that are legal")
     ablated = driven[own]
-    figures.draw_map(city, world)
+    maps.draw_map(city, world)
     for row, colour in zip(
         np.flatnonzero(driven["intact"].arrived & ablated.on_graph & ~ablated.arrived)[:4],
         figures.COLOURS,
         strict=False,
     ):
-        figures.draw_rides(city, world, ablated.rides[[row]], colour)
+        maps.draw_rides(city, world, ablated.rides[[row]], colour)
     city.set_title("(c) Ablated rides (○ origin, ★ goal)")
     return Finding(table, figure)
 

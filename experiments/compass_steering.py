@@ -12,7 +12,7 @@ from wmjax.cli.experiment import main
 from wmjax.intervals import bootstrap
 from wmjax.measures import navigation
 from wmjax.measures.held_out import readings
-from wmjax.report import Finding, figures
+from wmjax.report import Finding, figures, maps
 
 
 def run(study: wm.Study) -> Finding:
@@ -45,13 +45,13 @@ def run(study: wm.Study) -> Finding:
     figures.legend(rose)
 
     central = pairs[np.argsort(np.linalg.norm(world.metres[pairs.origin], axis=1))[:16:4]]
-    figures.draw_map(city, world)
+    maps.draw_map(city, world)
     for name, angle, colour in (("north", 0.0, figures.BLUE), ("south", np.pi, figures.VERMILION)):
         steer = planes["compass"].steer(angle, study.protocol.compass_alpha, study.protocol.compass_beta).at(layer)
         driven = wm.drive(
             study.taxi, central, edits=[steer], policy=wm.Sample(0.0), max_moves=navigation.steered_moves(study)
         )
-        figures.draw_rides(city, world, driven.rides, colour, f"clamped {name}", goals=False)
+        maps.draw_rides(city, world, driven.rides, colour, f"clamped {name}", goals=False)
     city.set_title("(c) Clamped rides")
     figures.legend(city)
     return Finding(steering.assign(angle=np.degrees(steering.angle)), figure, {"reading": reading})

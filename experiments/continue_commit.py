@@ -15,7 +15,7 @@ import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.intervals import means_table
 from wmjax.measures import stopping
-from wmjax.report import Finding, figures
+from wmjax.report import Finding, figures, maps
 
 STRENGTHS = [-4.0, -2.0, -1.0, 0.0, 1.0, 2.0, 4.0]
 PAPER_CAP = 200
@@ -87,8 +87,8 @@ def run(study: wm.Study) -> Finding:
     row = arriving[len(arriving) // 2] if len(arriving) else 0
     for ax, letter, cell, colour in ((short, "d", 1, figures.BLUE), (long, "e", -2, figures.VERMILION)):
         ride = wm.Rides.of(own["tokens"][cell, [row]], own["length"][cell, [row]])
-        figures.draw_map(ax, taxi.world)
-        figures.draw_rides(ax, taxi.world, ride, colour)
+        maps.draw_map(ax, taxi.world)
+        maps.draw_rides(ax, taxi.world, ride, colour)
         ax.set_title(f"({letter}) Strength {STRENGTHS[cell]:+g}: {ride.n_moves[0]} moves")
     figures.curves(depth, by_depth, "depth")
     depth.set(title="(f) Unedited stress rides", xlabel="depth (moves)", ylabel="commit score (differences of means)")

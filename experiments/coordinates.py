@@ -46,7 +46,7 @@ def run(study: wm.Study) -> Finding:
     for ax, (title, metres) in zip(maps, shown.items(), strict=True):
         ax.scatter(*metres.T / 1000, s=5, c=np.array([figures.BLUE, figures.ORANGE, figures.PURPLE])[band])
         ax.set(title=title, xlim=(-limit[0], limit[0]), ylim=(-limit[1], limit[1]))
-        figures.map_axes(ax)
+        maps.map_axes(ax)
     return Finding(table, figure)
 
 

@@ -11,7 +11,7 @@ from wmjax.cli.experiment import main
 from wmjax.measures import failure
 from wmjax.measures.failure.classes import failing_tests
 from wmjax.measures.failure.code import in_typical_units
-from wmjax.report import Finding, figures
+from wmjax.report import Finding, figures, maps
 
 KINDS = "silent slip", "fatal slip", "full corruption", "give-up"
 
@@ -29,8 +29,8 @@ def run(study: wm.Study) -> Finding:
         ranks = last[["write", "wrong_score", "cosine", "depth"]].rank(pct=True)
         chosen = last.iloc[((ranks - 0.5) ** 2).sum(axis=1).argmin()]
         states = in_typical_units(study, failed.states[failed.states.ride == chosen.ride])
-        figures.draw_map(city, world)
-        figures.draw_rides(city, world, failed.rides[failed.rides.index == chosen.ride], figures.BLUE)
+        maps.draw_map(city, world)
+        maps.draw_rides(city, world, failed.rides[failed.rides.index == chosen.ride], figures.BLUE)
         city.plot(*world.metres[chosen.node] / 1000, "X", color=figures.VERMILION, markersize=8, zorder=4)
         chart.plot(states.depth, states.write, color=figures.GREEN)
         chart.plot(states.depth, states.wrong_score, color=figures.VERMILION)

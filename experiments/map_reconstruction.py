@@ -9,14 +9,14 @@ import pandas as pd
 import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.measures.reconstruction import implied_maps
-from wmjax.report import Finding, figures, named
+from wmjax.report import Finding, figures, maps, named
 
 
 def run(study: wm.Study) -> Finding:
     own, control, rate = implied_maps(study)
     figure, (left, right) = figures.panels(2, size=(4.2, 5))
-    figures.draw_reconstruction(left, study.taxi.world, own, "(a) The model's stress rides")
-    figures.draw_reconstruction(right, study.taxi.world, control, f"(b) True walks, {rate:.2%} of moves corrupted")
+    maps.draw_reconstruction(left, study.taxi.world, own, "(a) The model's stress rides")
+    maps.draw_reconstruction(right, study.taxi.world, control, f"(b) True walks, {rate:.2%} of moves corrupted")
     table = pd.concat([own.assign(condition="model"), control.assign(condition="corrupted walks")])
     return Finding(named(table, study.taxi.world), figure)
 

@@ -12,7 +12,7 @@ import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.intervals import means_table
 from wmjax.measures.streets import street_ranks
-from wmjax.report import Finding, figures, named
+from wmjax.report import Finding, figures, maps, named
 
 BANDS = {"1": 1, "2–5": 2, "6–20": 6, "21–100": 21, "over 100": 101}
 
@@ -23,8 +23,8 @@ def run(study: wm.Study) -> Finding:
     edges = [*BANDS.values(), 102]
     look = {"array": ranks["rank"].clip(upper=101), "norm": BoundaryNorm(edges, 256), "cmap": "viridis"}
     for ax, width in ((whole, 1.2), (close, 3.0)):
-        figures.draw_map(ax, world)
-        lines = figures.draw_streets(ax, world, ranks.source, ranks.target, reach=0.48, linewidth=width, **look)
+        maps.draw_map(ax, world)
+        lines = maps.draw_streets(ax, world, ranks.source, ranks.target, reach=0.48, linewidth=width, **look)
     bar = figure.colorbar(lines, ax=close, label="rank of the true next intersection", shrink=0.6)
     bar.set_ticks((np.array(edges[:-1]) + edges[1:]) / 2, labels=list(BANDS))
     bar.minorticks_off()

@@ -2,6 +2,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -17,11 +18,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+LONG_WORK = ["experiments", "known_answers", "docs", "failures", "explorer", "training", "manhattan"]
+
+
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that neither worker is left with one at the end."""
-    slow = ["experiments", "known_answers", "failures", "docs", "scale", "transformers", "explorer", "training"]
+    slow = [*LONG_WORK, "scale", "transformers", "benchmarks"]
     place = {f"test_{name}": index for index, name in enumerate(slow)}
     items.sort(key=lambda item: place.get(item.path.stem, len(slow)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _optimise_only_long_work(request):
+    """Most tests run tiny models, for which optimising the machine code takes longer than running it."""
+    jax.config.update("jax_disable_most_optimizations", request.path.stem.removeprefix("test_") not in LONG_WORK)
+
+
+@pytest.fixture
+def compiled(caplog):
+    """Counts compilations by the start of their name. `jax.log_compiles` would miss those in the lanes' threads."""
+    jax.config.update("jax_log_compiles", True)
+    yield lambda name: sum(f"Compiling jit({name}" in record.getMessage() for record in caplog.records)
+    jax.config.update("jax_log_compiles", False)
 
 
 @pytest.fixture(scope="session")

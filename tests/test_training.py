@@ -158,14 +158,14 @@ def test_a_rides_file_is_learnt_and_must_be_the_same_to_resume(town, tmp_path):
             wm.train(town, tmp_path / "model", rides=rides, steps=400)
 
 
-def test_snapshots_are_log_spaced_and_measured_at_fixed_layers_without_compiling_again(trained, caplog):
+def test_snapshots_are_log_spaced_and_measured_at_fixed_layers_without_compiling_again(trained, compiled):
     taxi = wm.load(trained[1])
     assert taxi.card.history["snapshots"] == [3, 16, 127, 1005]
     study, names = wm.Study(taxi, wm.Protocol(budget=0.2)), ["decode", "causal", "legal", "compass", "stress"]
     wm.indicators(study, only=names)
-    with jax.log_compiles():
-        table = emergence.through_training(study, only=names)
-    assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
+    before = compiled("")
+    table = emergence.through_training(study, only=names)
+    assert compiled("") == before > 0
     assert table.groupby("indicator").layer.nunique().max() == 1 and list(table.step.unique()) == [3, 16, 127, 1005]
     stress = emergence.relative_to_the_end(table).query("indicator == 'stress'")
     assert stress.value.iloc[0] < 0.5 and stress.value.iloc[-1] == 1

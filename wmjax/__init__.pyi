@@ -35,6 +35,7 @@ from .engine.stored import load_grid
 from .errors import InputError, Undefined
 from .measures import Study, indicators
 from .model import Architecture, Model, Taxi, Transformer, load, save
+from .model.checkpoint import snapshots
 from .model.importing import import_model
 from .rides import (
     END,
@@ -138,6 +139,7 @@ __all__ = [
     "runtime",
     "save",
     "save_world",
+    "snapshots",
     "sweep",
     "top_token",
     "train",

@@ -92,7 +92,7 @@ def reconstruct(rides: Positional[Path], *, world: Path, out: Path, json: bool =
     streets = wm.measures.reconstruct(city, wm.read_rides(rides, city))
     with wm.report.figures.style(), atomically(out) as draft:
         figure, (ax,) = wm.report.figures.panels(1, size=(7, 8))
-        wm.report.figures.draw_reconstruction(ax, city, streets, rides.name)
+        wm.report.maps.draw_reconstruction(ax, city, streets, rides.name)
         wm.report.Finding(wm.report.named(streets, city), figure).write(draft, "streets")
     print_facts({"real_streets": int(streets.real.sum()), "false_streets": int((~streets.real).sum())}, json)
 

@@ -118,5 +118,3 @@ def _counts(whole: "wm.World", kept: "wm.World", dropped: dict[str, int]) -> dic
         "dead_ends": int((~kept.legal.any(axis=1)).sum()),
         "core_intersections": int(in_core(kept).sum()),
     }
-
-

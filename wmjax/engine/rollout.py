@@ -161,7 +161,8 @@ def _advance(
     given = slot < rides.length  # a longer prompt is fed along with the others' own moves
     token = jnp.where(given, rides.tokens[rows, slot], jax.vmap(choose)(logits, state))
     present = state.live & (given | (state.depth < max_moves) | (token >= END))
-    tokens = rides.tokens.at[rows, jnp.where(present, slot, rides.tokens.shape[1])].set(token, mode="drop")
+    column = jnp.where(present, slot, rides.tokens.shape[1])
+    tokens = jnp.asarray(rides.tokens).at[rows, column].set(token, mode="drop")
     rides = rides.replace(tokens=tokens, length=rides.length + (present & ~given))
     readings = [_keep(*pair, state) for pair in zip(loop.readings, values, strict=True)]
     return _Loop(loop.cursor + 1, step(taxi.world, state, token, present), cache, rides, readings)

@@ -99,7 +99,7 @@ def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, prog
     taxi.require_readable(rides)
     require_usable(taxi, len(rides), 2, *hooks[0], *hooks[1])
     rides, model = jax.device_get(rides), taxi.model
-    tokens_read = rides.n_moves + 2
+    tokens_read = np.asarray(rides.n_moves) + 2
     for row in np.flatnonzero(tokens_read > model.context)[:1]:
         raise InputError(
             f"ride {row + 1}: its {tokens_read[row]} tokens are past the context of {taxi.card.name}, "

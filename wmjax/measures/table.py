@@ -59,6 +59,7 @@ COLUMNS = (
     "note",
     "recipe",
     "rides",
+    "precision",
     "details",
 )
 
@@ -71,14 +72,12 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
     studies = [each if isinstance(each, Study) else Study(each) for each in subjects]
     rows = []
     for study, model in zip(studies, distinct_names(studies), strict=True):
+        recipe = study.taxi.card.history.get("method")
+        about = {"model": model, "recipe": recipe, "rides": study.data, "precision": study.taxi.precision}
         for names, measure in MEASURES.items():
             if wanted & set(names):
                 with progress.doing(f"{model}: {names[0]}"):
-                    rows += [
-                        {"model": model, "recipe": study.taxi.card.history.get("method"), "rides": study.data} | row
-                        for row in _rows(study, names, measure)
-                        if row["indicator"] in wanted
-                    ]
+                    rows += [about | row for row in _rows(study, names, measure) if row["indicator"] in wanted]
     numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
 

@@ -56,7 +56,7 @@ def _halved(weight: Any) -> np.ndarray:
 def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
     """Replace the weights in an existing model folder."""
     if not isinstance(taxi.model, Transformer):
-        raise InputError(f"{taxi.card.name} is not a transformer, so it cannot be saved")
+        raise InputError(f"{taxi.card.name} is not one of wmjax's transformers, so it cannot be saved")
     trees, arch = {"weights": taxi.model.params, "optimizer": optimizer}, taxi.model.arch
     try:
         parts = {name: _write_arrays(folder, name, tree) for name, tree in trees.items() if tree is not None}

@@ -27,7 +27,7 @@ class Card:
     """Where a model came from. All cards compare equal, so that they never cause a compilation."""
 
     name: str = dataclasses.field(default="model", compare=False)
-    history: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    history: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     folder: Path | None = dataclasses.field(default=None, compare=False)
 
 

@@ -68,7 +68,7 @@ def _indicators(table: pd.DataFrame) -> Layout:
     firsts: list[Any] = list(table.drop_duplicates("model").itertuples())
     notes = [
         f"{row.model}: {'' if pd.isna(row.recipe) else f'trained with {row.recipe}; '}"
-        f"{'ran in bfloat16; ' if getattr(row, 'precision', None) == 'bfloat16' else ''}"
+        f"{'ran in bfloat16; ' if row.precision == 'bfloat16' else ''}"
         f"measured on {row.rides.replace('-', ' ')}."
         for row in firsts
     ]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from wmjax.engine import Driven, Grid
 from wmjax.model import Taxi
-from wmjax.report import figures
+from wmjax.report import figures, maps
 from wmjax.report.findings import Finding
 from wmjax.report.layout import layout
 from wmjax.report.tables import templates
@@ -67,11 +67,7 @@ def _world(world: World) -> Views:
     about = f"{world.n_nodes:,} intersections, {world.n_streets:,} streets"
     if not world.has_coordinates:
         return {"text/plain": f"A world of {about}, with no coordinates"}
-    with figures.style():
-        figure, ax = figures.map_panel(world)
-        figures.draw_map(ax, world, figures.GREY)
-        ax.set_title(about)
-    return {"image/png": _png(figure)}
+    return {"image/png": _png(maps.city_map(world))}
 
 
 @_views.register

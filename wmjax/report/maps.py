@@ -1,0 +1,137 @@
+"""Maps to scale: streets, rides, and where they failed."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from wmjax.errors import InputError, require_between
+from wmjax.report.figures import BLUE, GREY, ORANGE, VERMILION, legend, panels, style
+from wmjax.rides import Outcome, Rides, follow
+from wmjax.world import NO_STREET, World
+from wmjax.world.district import in_core
+
+if TYPE_CHECKING:  # drawing a city should not wait for the engine to load
+    from wmjax.engine import Driven
+
+_FAILURES = {Outcome.ILLEGAL: (VERMILION, "X"), Outcome.WRONG_STOP: (BLUE, "s"), Outcome.CAPPED: (ORANGE, "^")}
+
+
+def map_panel(world: World, longer_side: float = 6.0) -> tuple[Figure, Axes]:
+    """One panel in the shape of the map."""
+    extent = np.ptp(world.metres, axis=0)
+    width, height = (longer_side * extent / max(extent.max(), 1e-9)).clip(3)
+    figure, (ax,) = panels(1, size=(width + 0.6, height + 1))
+    return figure, ax
+
+
+def map_axes(ax: Axes) -> None:
+    ax.set(xlabel="east (km)", ylabel="north (km)", aspect="equal")
+    ax.locator_params(nbins=5)
+
+
+def draw_streets(
+    ax: Axes, world: World, source: Int[Any, "n"], target: Int[Any, "n"], reach: float = 1.0, **look: Any
+) -> LineCollection:
+    """Each from its source, `reach` of the way to its target."""
+    start, end = world.metres[np.asarray(source)] / 1000, world.metres[np.asarray(target)] / 1000
+    lines = LineCollection(list(np.stack([start, start + reach * (end - start)], axis=1)), **look)
+    ax.add_collection(lines)
+    ax.autoscale_view()
+    map_axes(ax)
+    return lines
+
+
+def draw_map(ax: Axes, world: World) -> None:
+    source, _, target = world.streets()
+    draw_streets(ax, world, source, target, color="#d0d0d0", linewidth=0.6, zorder=0)
+
+
+def draw_rides(ax: Axes, world: World, rides: Rides, colour: str, label: str | None = None, goals: bool = True) -> None:
+    """A circle marks the origin and a star the goal."""
+    km = world.metres / 1000
+    for route in np.asarray(follow(world, rides).node):
+        ax.plot(*km[route].T, color=colour, linewidth=1.5, alpha=0.85, label=label)
+        label = None
+    ax.plot(*km[rides.origin].T, "o", color="white", markeredgecolor="black", markersize=5, zorder=3)
+    if goals:
+        ax.plot(
+            *km[rides.goal].T, "*", color=colour, markeredgecolor="black", markeredgewidth=0.6, markersize=11, zorder=3
+        )
+
+
+def city_map(world: World) -> Figure:
+    """Its streets by kind. The core is the largest part in which every intersection can reach every other."""
+    source, _, target = world.streets()
+    one_way, core = world.one_way(), in_core(world)
+    drivable, once = core[source] & core[target], one_way | (source < target)
+    kinds = {
+        "two-way": (drivable & ~one_way, GREY),
+        "one-way": (drivable & one_way, BLUE),
+        "outside the core": (~drivable, VERMILION),
+    }
+    thickness = np.clip(60 / world.n_nodes**0.5, 0.4, 1.5)
+    with style():
+        figure, ax = map_panel(world, min(6 + world.n_nodes**0.5 / 30, 14))
+        for name, (chosen, colour) in kinds.items():
+            if (drawn := chosen & once).any():
+                draw_streets(ax, world, source[drawn], target[drawn], color=colour, lw=thickness, label=name)
+        ax.set_title(f"{world.n_nodes:,} intersections, {world.n_streets:,} streets")
+        if ax.collections:
+            legend(ax, ncols=3)
+    return figure
+
+
+def failure_map(driven: "Driven", world: World, *, routes: int = 5) -> Figure:
+    """Where each ride that did not arrive ended, by outcome, and the whole way of the first few."""
+    require_between("routes", routes, 0, 10_000)
+    outcome, km = np.asarray(driven.outcome), world.metres / 1000
+    if outcome.ndim != 1:
+        raise InputError("the map shows one batch of rides; take one cell of a vmap's result")
+    rides = jax.device_get(driven.rides)
+    rides.require_on(world)
+    failed = np.flatnonzero(outcome != Outcome.ARRIVED)
+    with style():
+        figure, ax = map_panel(world)
+        draw_map(ax, world)
+        for kind, (colour, marker) in _FAILURES.items():
+            if len(drawn := [row for row in failed[:routes] if outcome[row] == kind]):
+                draw_rides(ax, world, rides[np.array(drawn)], colour)
+            nodes, counts = np.unique(np.asarray(driven.node)[outcome == kind], return_counts=True)
+            if len(nodes):
+                look: dict[str, Any] = {"color": colour, "marker": marker, "edgecolors": "black", "linewidths": 0.5}
+                name = f"{kind.name.lower().replace('_', ' ')} ({counts.sum():,})"
+                ax.scatter(
+                    km[nodes, 0],
+                    km[nodes, 1],
+                    s=40 * np.sqrt(counts / counts.min()).clip(max=6),
+                    label=name,
+                    zorder=4,
+                    **look,
+                )
+        ax.set_title(f"{len(failed):,} of {len(outcome):,} rides failed")
+        if len(failed):
+            ways = f"lines: the first {min(routes, len(failed))}, from ○ with the goal ★\n" if routes else ""
+            legend(ax, ncols=3, title=f"{ways}where they ended:", title_fontsize=8)
+    return figure
+
+
+def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: str) -> None:
+    draw_map(ax, world)
+    for real, colour, name in ((True, BLUE, "real"), (False, VERMILION, "false")):
+        rows = streets[streets.real == real]
+        look: dict[str, Any] = {
+            "color": colour,
+            "linewidth": 0.6 if real else 1.0,
+            "label": f"{len(rows):,} {name} streets",
+        }
+        placed, stranded = rows[rows.target != NO_STREET], rows[rows.target == NO_STREET]
+        draw_streets(ax, world, placed.source, placed.target, **look)
+        ax.plot(*world.metres[stranded.source].T / 1000, "x", color=colour)
+    ax.set_title(title)
+    legend(ax, ncols=2)
