@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import wmjax as wm
-from wmjax.training import held_out_kl
 
 from .builders import python, rows
 
@@ -117,24 +116,3 @@ def test_bad_folders_are_refused(town, tmp_path):
     refused("h.3.ln_1.weight is missing", config={"n_layer": 4})
     (tmp_path / "hf/model.safetensors").write_bytes(b"cut short")
     refused("model.safetensors: damaged")
-
-
-def test_the_training_benchmarks_peer_has_our_size_and_our_measure_of_kl(town, tmp_path):
-    from experiments.benchmarks import ours_training, peer_training
-
-    wm.save_world(town, tmp_path / "town")
-    task = ours_training.prepare(tmp_path / "town", tmp_path, seconds=0.1)
-    model, words = peer_training._model(task), [*wm.MOVES, "end", *town.ids]
-    assert model.num_parameters() == pytest.approx(task.parameters, rel=0.1)
-    model.save_pretrained(tmp_path / "hf")
-    (tmp_path / "hf/vocab.json").write_text(json.dumps({word: row for row, word in enumerate(words)}))
-    taxi = wm.import_model(tmp_path / "hf", town, longest_walk=task.tokens.shape[1] - 3)
-    assert peer_training._kl(model, task) == pytest.approx(
-        held_out_kl(taxi, taxi.walks(512, split="held_out")), rel=1e-4
-    )
-
-
-def test_the_benchmark_runs_and_its_two_sides_agree(tmp_path):
-    python("-m", "experiments.benchmarks", "--out", tmp_path, "--shapes", "tiny", "--repeats", 1, "--memory-rides", 8)
-    speed = (tmp_path / "speed.csv").read_text().splitlines()
-    assert [(line.split(",")[0], line.split(",")[-1]) for line in speed[1:]] == [("rides", "1.0"), ("teleports", "1.0")]

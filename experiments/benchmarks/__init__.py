@@ -1,1 +1,1 @@
-"""wmjax beside transformers, in float32: `python -m experiments.benchmarks --out DIR`."""
+"""wmjax beside its peers: `python -m experiments.benchmarks --out DIR`."""

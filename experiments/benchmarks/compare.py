@@ -1,78 +1,152 @@
-"""Time each workload on both sides, one process at a time, and check that their answers agree."""
+"""The command: each side on each shape in a process of its own, the most important rows first."""
 
-import importlib
-import multiprocessing
+import importlib.metadata
+import importlib.util
+import math
+import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-import pandas as pd
-
-from experiments.benchmarks.workloads import MOVES_PER_RIDE, SHAPES, STRENGTHS
+from experiments.benchmarks import summary
+from experiments.benchmarks.cases import (
+    LARGE_SHAPES,
+    OURS,
+    RANDOM_SHAPES,
+    SIDES,
+    WRAPPERS,
+    Case,
+    PeerName,
+    ShapeName,
+    WorkloadName,
+    cases_of,
+)
+from experiments.benchmarks.processes import alone, here
+from experiments.benchmarks.results import FORMAT, Results
+from wmjax.errors import InputError, require_between
 from wmjax.files import write_text
+from wmjax.settings import Precision
 
-_LEAST_AGREEMENT = 0.999  # rounding may turn a near-tie between two logits
+_CLOSE = 0.95  # of the best library's speed
+_GUIDE_SHAPE = "12x384"
+_MOST_RIDES = 1_000_000
+Call = Callable[..., Any]
 
 
-def _call(side: str, function: str, *arguments: Any) -> Any:
-    return getattr(importlib.import_module(f"experiments.benchmarks.{side}"), function)(*arguments)
+def _installed(side: str) -> bool:
+    for package in ("torch", SIDES[side].package):
+        if importlib.util.find_spec(package) is None:
+            print(f"{side} is skipped: {package} is not installed")
+            return False
+    return True
 
 
-def alone(side: str, function: str, *arguments: Any) -> Any:
-    """In a fresh process, so that the two libraries share no threads or memory."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_call, side, function, *arguments).result()
+def _begin(results: Results, sides: Sequence[str], seconds: float, call: Call) -> dict[str, Any]:
+    """Measure the machine, or make sure that it is the one of the rows already there."""
+    packages = {"torch" for side in sides if side != OURS} | {SIDES[side].package for side in sides}
+    versions = {package: importlib.metadata.version(package) for package in sorted(packages)}
+    now = {"format": FORMAT, "hardware": call("ours", "describe"), "versions": versions}
+    before = results.about or now | {"rates": {}}
+    shared = {name: before.get("versions", {}).get(name, version) for name, version in versions.items()}
+    for name, earlier in (before | {"versions": shared}).items():
+        if now.get(name, earlier) != earlier:
+            raise InputError(f"{results.folder}: holds a run with other {name}, {earlier}; choose another folder")
+    about = now | {"versions": before["versions"] | versions, "rates": before["rates"]}
+    for package, module in {"jax": "ours", "torch": "peer"}.items():
+        if package in packages and package not in about["rates"]:
+            about["rates"][package] = call(module, "rates", seconds)
+    results.begin(about)
+    return about
+
+
+def _came_close(results: Results, case: Case, side: str) -> bool:
+    """True too where there is nothing to go by."""
+    rows, guide = results.rows(), case._replace(shape=_GUIDE_SHAPE)
+    own, best = rows.get((guide, side), {}).get("per_second"), summary.best_library(rows, guide)
+    return not own or not best or own >= _CLOSE * best["per_second"]
+
+
+def _rough_seconds(case: Case, seconds: float, flops_a_second: float) -> float:
+    """The budget or else one whole batch, at a third of the machine's rate; then probes or compiling, and the check."""
+    layers, width, _ = RANDOM_SHAPES.get(case.shape, (0, 0, 0))
+    batch = 15_000 * 24 * layers * width**2 / (flops_a_second / 3)
+    return max(seconds, batch) + batch / 3 + 3
+
+
+def _measure(call: Call, side: str, cases: list[Case], folder: Path, seconds: float, results: Results) -> None:
+    """If the process dies, as for lack of memory, the case that it was on is an error and the rest go on."""
+    while cases:
+        before = results.rows()
+        try:
+            return call("measure", "measure", side, cases, folder, seconds, results)
+        except Exception as error:
+            after = results.rows()
+            cases = [case for case in cases if after.get((case, side)) == before.get((case, side))]
+            if not cases:
+                raise
+            results.record_failure(cases.pop(0), side, error)
 
 
 def compare(
     *,
     out: Path,
-    shapes: tuple[Literal["4x128", "12x384", "tiny"], ...] = ("4x128", "12x384"),
-    repeats: int = 3,
-    memory_rides: tuple[int, ...] = (2048, 16384),
+    workloads: tuple[WorkloadName, ...] = get_args(WorkloadName),
+    shapes: tuple[ShapeName, ...] = ("12x384", "demo", "12x768", "48x384"),
+    precisions: tuple[Precision, ...] = ("float32", "bfloat16"),
+    peers: tuple[PeerName, ...] = get_args(PeerName),
+    rides: tuple[int, ...] = (10_000, 64),
+    seconds: float = 5.0,
+    everything: bool = False,
+    again: tuple[Literal["wmjax"] | PeerName, ...] = (),
+    one_process: bool = False,
 ) -> None:
-    """Benchmark wmjax beside transformers. Needs the 'peers' extra, and a machine that is doing nothing else.
+    """Benchmark wmjax beside its peers. Needs the 'benchmarks' extra, and a machine that is doing nothing else.
 
     Args:
-        out: Folder for speed.csv and memory.csv.
-        shapes: Layers x width.
-        repeats: Timed runs; the median is reported.
-        memory_rides: Peak memory is measured at these numbers of rides, on the first shape.
+        out: Folder for speed.csv and speed.md. A second run keeps the sound rows there, and adds the rest.
+        workloads: In the order in which they run.
+        shapes: Layers x width with random weights, or the bundled model. 48x1600 needs a GPU.
+        precisions: bfloat16 applies to plain rides.
+        peers: Those that are not installed are skipped.
+        rides: The sizes of the workloads of rides.
+        seconds: The budget of one measurement. One whole batch, or two of ours, is timed even if it takes longer.
+        everything: Run every workload and peer on the large shapes too.
+        again: Sides to measure anew, even where they have rows.
+        one_process: Quicker to start, for a trial run. The sides then disturb each other's times and memory.
     """
-    speed, memory = [], []
-    for name in shapes:
-        shape = SHAPES[name]
-        counts = {"rides": shape.rides * MOVES_PER_RIDE, "teleports": shape.scenes * shape.layers * len(STRENGTHS) ** 2}
-        with tempfile.TemporaryDirectory() as scratch:
-            alone("peer", "save_random_model", shape, Path(scratch))
-            for workload, count in counts.items():
-                ours, peer = (alone(side, workload, Path(scratch), shape, repeats) for side in ("ours", "peer"))
-                if (agreement := (ours.answer == peer.answer).mean()) < _LEAST_AGREEMENT:
-                    raise RuntimeError(f"{workload} at {name}: only {agreement:.1%} of the answers agree")
-                speed.append(
-                    {
-                        "workload": workload,
-                        "shape": name,
-                        "tokens_or_edits": count,
-                        "wmjax_per_second": round(count / ours.seconds),
-                        "transformers_per_second": round(count / peer.seconds),
-                        "ratio": round(peer.seconds / ours.seconds, 1),
-                        "wmjax_first_call_seconds": round(ours.first_seconds, 1),
-                        "ratio_with_compilation": round(peer.seconds / ours.first_seconds, 1),
-                        "transformers_best": peer.setting,
-                        "agreement": agreement,
-                    }
-                )
-            if name == shapes[0]:
-                memory = [
-                    {
-                        "shape": name,
-                        "rides": n,
-                        "peak_megabytes": round(alone("ours", "peak_megabytes", Path(scratch), n)),
-                    }
-                    for n in memory_rides
-                ]
-    for file, rows in {"speed.csv": speed, "memory.csv": memory}.items():
-        write_text(out / file, pd.DataFrame(rows).to_csv(index=False))
-        print(pd.DataFrame(rows).to_string(index=False))
+    require_between("seconds", seconds, 0.001, 3600)
+    for n in rides or [0]:
+        require_between("the number of rides", n, 1, _MOST_RIDES)
+    cases = {shape: list(cases_of(shape, workloads, precisions, rides, everything)) for shape in shapes}
+    if not any(cases.values()):
+        raise InputError("these workloads, shapes and precisions leave nothing to measure")
+    results, call = Results(out), here if one_process else alone
+    sides = [OURS, *filter(_installed, dict.fromkeys(peers))]
+    about = _begin(results, sides, seconds, call)
+
+    done = {key for key, row in results.rows().items() if not row["error"] and key[1] not in again}
+    turns = sorted(((shape, side) for shape in cases for side in sides), key=lambda turn: turn[1] in WRAPPERS)
+    wanted = {
+        (shape, side): [case for case in cases[shape] if case.runs_on(side) and (case, side) not in done]
+        for shape, side in turns
+    }
+    rate = max(rates["float32"] for rates in about["rates"].values())
+    rough = [_rough_seconds(case, seconds, rate) for each in wanted.values() for case in each]
+    print(f"At most {len(rough)} measurements to make, in roughly {math.ceil(sum(rough) / 60)} min", flush=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for (shape, side), waiting in wanted.items():
+            if side in WRAPPERS and shape in LARGE_SHAPES and not everything:
+                for case in [case for case in waiting if not _came_close(results, case, side)]:
+                    print(*case, f"{side} is skipped: it was not close to the best library at {_GUIDE_SHAPE}")
+                    waiting.remove(case)
+            folder = Path(scratch, shape)
+            if waiting and not folder.exists():
+                sizes = {case.workload: case.size for case in sorted(cases[shape], key=lambda case: case.size)}
+                call("inputs", "prepare", shape, sizes, folder)
+            _measure(call, side, waiting, folder, seconds, results)
+            write_text(out / "speed.md", summary.as_markdown(results))
+    print(summary.as_markdown(results))
+    if n_errors := sum(bool(row["error"]) for row in results.rows().values()):
+        sys.exit(f"{n_errors} rows of {out / 'speed.csv'} hold an error")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.benchmarks.compare import alone
+from experiments.benchmarks.processes import alone
 from wmjax.cli import run_script
 from wmjax.files import write_text
 
@@ -42,7 +42,7 @@ def large_import(*, world: Path, out: Path, layers: int = 48, width: int = 1600,
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out) as name:
         scratch = Path(name)
-        alone("peer", "save_random_checkpoint", world, scratch, layers, width, heads)
+        alone("random_checkpoint", "save", world, scratch, layers, width, heads)
         rows = [
             _measured("import", scratch / "model.ckpt", "--world", world, "--out", scratch / "taxi"),
             _measured("drive", scratch / "taxi", "--rides", 32, "--max-moves", 16, "--out", scratch / "rides.txt"),

@@ -1,72 +1,199 @@
-"""The wmjax side, through its public functions with their default batching."""
+"""The wmjax side, through its own functions with their default batching."""
 
-import resource
-import sys
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 import wmjax as wm
-from experiments.benchmarks import workloads
-from experiments.benchmarks.workloads import MOVES_PER_RIDE, N_MOVES, N_NODES, STRENGTHS, Shape, Timing
+from experiments.benchmarks import inputs, machine
+from experiments.benchmarks.timing import Plan
+from experiments.benchmarks.workloads import (
+    N_ACTIONS,
+    NOTHING,
+    Answer,
+    Compression,
+    Detours,
+    Driving,
+    Fitting,
+    Sweep,
+    Workload,
+)
+from wmjax.engine.batching import lanes, n_bytes
+from wmjax.measures.equivalence import all_accepted, continuations
+from wmjax.settings import Precision
+from wmjax.world import GoalDistances
+
+# The items of a full batch on a CPU. An accelerator is given all at once.
+_CPU_BATCH = {Driving: 256, Detours: 256, Sweep: 128, Compression: 8}
 
 
-def _load(folder: Path) -> wm.Taxi:
-    """In a world where every move is legal. The step costs the same as on a real map."""
-    next_node = (np.arange(N_NODES)[:, None] + 37 * np.arange(1, N_MOVES + 1)) % N_NODES
-    return wm.import_model(
-        folder, wm.World.build([f"{node:04}" for node in range(N_NODES)], np.zeros((N_NODES, 2)), next_node)
-    )
+def _on(taxi: wm.Taxi, next_node: Int[np.ndarray, "nodes 8"]) -> wm.Taxi:
+    return taxi.replace(world=taxi.world.replace(next_node=next_node))
 
 
-def rides(folder: Path, shape: Shape, repeats: int) -> Timing:
-    taxi, prompts = _load(folder), wm.Rides.of(workloads.pairs(shape.rides))
-
-    def work() -> None:
-        if (wm.drive(taxi, prompts, max_moves=MOVES_PER_RIDE).rides.n_moves != MOVES_PER_RIDE).any():
-            raise RuntimeError("a ride ended early, so the two sides did unequal work")
-
-    first, seconds = workloads.seconds_for(work), workloads.median_seconds(work, repeats)
-    greedy = wm.drive(taxi, prompts[: workloads.GREEDY_RIDES], policy=wm.Sample(0.0), max_moves=MOVES_PER_RIDE)
-    return Timing("drive", first, seconds, np.asarray(greedy.rides.tokens[:, : 2 + MOVES_PER_RIDE]))
+def _actions(tokens: Any, count: Any, steps: int) -> Int[np.ndarray, "rides steps"]:
+    return np.where(np.arange(steps) < count[:, None], tokens[:, :steps], NOTHING)
 
 
-def _read_scenes(taxi: wm.Taxi, scenes: tuple) -> tuple:
-    return wm.fork(taxi, scenes[0]), *scenes[1:]
+def _driven_actions(driven: wm.Driven, max_moves: int) -> Int[np.ndarray, "rides steps"]:
+    return _actions(driven.rides.tokens[:, 2:], driven.rides.length - 2, max_moves + 1)
+
+
+def _stopping(
+    sample: wm.Sample, stops: Int[Array, "rides"], logits: Array, state: wm.State, world: wm.World, key: PRNGKeyArray
+) -> Int[Array, ""]:
+    return jnp.where(state.depth >= stops[state.ride], wm.END, sample(logits, state, world, key))
+
+
+@wm.edit
+def _add_place(h: Float[Array, "width"], at: wm.At, *, vectors: Float[Array, "nodes width"]) -> Float[Array, "width"]:
+    return h + vectors[at.state.node]
+
+
+@wm.readout
+def _on_place(h: Float[Array, "width"], at: wm.At, *, vectors: Float[Array, "nodes width"]) -> Float[Array, ""]:
+    return h @ vectors[at.state.node]
+
+
+def _drive(taxi: wm.Taxi, rides: Driving) -> Answer:
+    policy: Any = wm.Sample(rides.temperature)
+    if rides.stops is not None:
+        policy = Partial(_stopping, policy, rides.stops)
+    hooks: dict[str, Any] = {}
+    if rides.added is not None:
+        hooks["edits"] = [_add_place(vectors=rides.added).at(rides.edit_layer)]
+        hooks["readouts"] = [_on_place(vectors=rides.projected).at(rides.read_layer)]
+    taxi, pairs = _on(taxi, rides.next_node), wm.Rides.of(rides.tokens)
+    driven = wm.drive(taxi, pairs, policy=policy, max_moves=rides.max_moves, **hooks)
+    return Answer(_driven_actions(driven, rides.max_moves), *(each[:, 1:-1, 0] for each in driven.readouts))
+
+
+@wm.readout
+def _illegal_mass(logits: Float[Array, "vocabulary"], at: wm.At, *, legal: Bool[Array, "9"]) -> Float[Array, ""]:
+    chances = jax.nn.softmax(logits)
+    return jnp.where(legal, 0, chances[:N_ACTIONS]).sum() + chances[N_ACTIONS:].sum()
+
+
+def _fork(taxi: wm.Taxi, items: tuple) -> tuple:
+    return wm.fork(taxi, items[0]), *items[1:]
 
 
 def _trial(
-    taxi: wm.Taxi, scenes: tuple, places: wm.features.ClassMeans, layer: Array, alpha: Array, beta: Array
+    taxi: wm.Taxi, items: tuple, features: Array, row_of_layer: Array, weights: Array, layer: Array, cell: Array
 ) -> dict[str, Array]:
-    prefix, source, target = scenes
-    jump = places.teleport(wm.per_ride(source), wm.per_ride(target), alpha, beta).at(layer)
-    return {"action": wm.branch(taxi, prefix, [wm.top_token().at_logits(actions_only=True)], edits=[jump])[0]}
+    prefix, nodes, legal = items
+    row, mix = jnp.asarray(row_of_layer)[layer], jnp.asarray(weights)[cell]
+    edit = wm.add(vector=wm.per_ride((mix[:, None] * features[row, nodes]).sum(axis=1))).at(layer)
+    if legal is None:
+        readout = wm.top_token().at_logits(actions_only=True)
+    else:
+        readout = _illegal_mass(legal=wm.per_ride(legal)).at_logits()
+    return {"value": wm.branch(taxi, prefix, [readout], edits=[edit])[0]}
 
 
-def teleports(folder: Path, shape: Shape, repeats: int) -> Timing:
-    taxi, (tokens, source, target, features) = _load(folder), workloads.teleports(shape)
-    places = wm.features.ClassMeans(features[:, 0], features, np.ones(N_NODES, int))
-
-    def work() -> wm.Grid:
-        scenes, layers = (wm.Rides.of(tokens), source, target), range(1, shape.layers + 1)
-        return wm.sweep(
-            _trial,
-            taxi,
-            scenes,
-            prepare=_read_scenes,
-            shared={"places": places},
-            layer=layers,
-            alpha=STRENGTHS,
-            beta=STRENGTHS,
-        )
-
-    return Timing(
-        "sweep", workloads.seconds_for(work), workloads.median_seconds(work, repeats), work()["action"].ravel()
+def _sweep(taxi: wm.Taxi, sweep: Sweep) -> Answer:
+    items = wm.Rides.of(sweep.tokens), sweep.nodes, sweep.legal
+    shared = {"features": sweep.features, "row_of_layer": sweep.row_of_layer, "weights": sweep.weights}
+    grid = wm.sweep(
+        _trial, taxi, items, prepare=_fork, shared=shared, layer=sweep.layers, cell=range(len(sweep.weights))
     )
+    return Answer(values=np.moveaxis(grid["value"], -1, 0))
 
 
-def peak_megabytes(folder: Path, n_rides: int) -> float:
-    """Of the whole process, after driving this many rides."""
-    wm.drive(_load(folder), wm.Rides.of(workloads.pairs(n_rides)), max_moves=MOVES_PER_RIDE)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+def _fit(taxi: wm.Taxi, walks: Fitting) -> Answer:
+    means = wm.features.diff_means(taxi, wm.Rides.of(walks.tokens, walks.length))
+    return walks.answer(np.asarray(means.offsets), np.asarray(means.count))
+
+
+def _detour(taxi: wm.Taxi, rides: Detours) -> Answer:
+    policy = wm.Detour(GoalDistances(rides.distances, rides.row_of_goal), rides.deadline, rides.probability)
+    driven = wm.drive(_on(taxi, rides.next_node), wm.Rides.of(rides.tokens), policy=policy, max_moves=rides.max_moves)
+    return Answer(_driven_actions(driven, rides.max_moves))
+
+
+def _compress(taxi: wm.Taxi, trials: Compression) -> Answer:
+    # Above a floor of one half only the top token is left.
+    drawing, scoring = (
+        wm.Study(taxi, wm.Protocol(epsilon=each)) for each in (0.5 if trials.greedy else trials.epsilon, trials.epsilon)
+    )
+    suffixes = continuations(drawing, wm.Rides.of(trials.tokens, trials.length).repeated(trials.samples))
+    passed = all_accepted(scoring, wm.Rides.of(trials.others, trials.other_length), suffixes)
+    return Answer(_actions(*suffixes, trials.max_moves + 1), passed.astype(float))
+
+
+_RUNS: dict[type, Callable[[wm.Taxi, Any], Answer]] = {
+    Driving: _drive,
+    Sweep: _sweep,
+    Fitting: _fit,
+    Detours: _detour,
+    Compression: _compress,
+}
+
+
+@functools.cache
+def _compilations() -> list[tuple[float, float]]:
+    """When JAX traced, lowered or compiled. The spans of nested functions and of threads overlap."""
+    spans: list[tuple[float, float]] = []
+
+    def note(event: str, start_time: float, end_time: float, **details: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start_time, end_time))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    return spans
+
+
+class Ours:
+    def __init__(self, name: str, folder: Path) -> None:
+        wm.runtime.set_up()
+        self.taxi = inputs.load_taxi(name, folder)
+
+    def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
+        if not jax.config.jax_enable_compilation_cache:
+            jax.clear_caches()  # so that each row shows all of its own compilation
+        taxi, kind, step = self.taxi.with_precision(precision), type(workload), len(workload)
+        if jax.default_backend() == "cpu" and kind in _CPU_BATCH:
+            step = _CPU_BATCH[kind] * max(2, len(lanes(n_bytes(taxi))))
+        return Plan("default", step, functools.partial(_RUNS[kind], taxi), warm_up=True)
+
+    def compile_seconds(self) -> float:
+        spans, total, reached = _compilations(), 0.0, 0.0
+        for start, end in sorted(spans):
+            total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
+        spans.clear()
+        return total
+
+    def device_megabytes(self) -> float | None:
+        """JAX cannot reset this peak, so it includes the process's earlier work."""
+        stats = jax.local_devices()[0].memory_stats()
+        return stats["peak_bytes_in_use"] / 1e6 if stats else None
+
+
+load = Ours
+
+
+def describe() -> dict[str, Any]:
+    device = jax.local_devices()[0]
+    accelerator = None if device.platform == "cpu" else f"{jax.local_device_count()} × {device.device_kind}"
+    return {"processor": machine.processor(), "cores": wm.runtime.cores(), "accelerator": accelerator}
+
+
+def rates(budget: float) -> dict[str, float]:
+    multiply = jax.jit(functools.partial(jnp.matmul, precision="highest"))
+
+    def product(size: int, precision: Precision) -> Callable[[], Any]:
+        matrix = jnp.asarray(np.random.default_rng(0).random((size, size), np.float32).astype(precision))
+        return lambda: multiply(matrix, matrix).block_until_ready()
+
+    def stream(n: int) -> Callable[[], Any]:
+        values = jnp.ones(n)
+        return lambda: values.sum().block_until_ready()
+
+    return machine.rates(product, stream, budget)

@@ -1,117 +1,282 @@
-"""The transformers side: `generate` for rides and forward hooks for edits, each at its best setting."""
+"""The loops that every PyTorch peer shares, and the probes that choose its batch size.
 
+They spare a peer all that a careful user would: finished rides are dropped, a draw takes one random number, only the
+logits that are needed are computed, and walks are sorted by length.
+"""
+
+import abc
 import functools
-import itertools
-import json
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import transformers
+from jaxtyping import Float, Int
+from torch import Tensor
 
-import wmjax as wm
-from experiments.benchmarks import workloads
-from experiments.benchmarks.workloads import MOVES_PER_RIDE, N_ACTIONS, N_MOVES, N_NODES, STRENGTHS, Shape, Timing
+from experiments.benchmarks import machine
+from experiments.benchmarks.timing import Plan, seconds_for
+from experiments.benchmarks.workloads import END, N_ACTIONS, NOTHING, Answer, Driving, Fitting, Shape, Sweep, Workload
+from wmjax.settings import Precision
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+_DROP_BELOW = 15 / 16  # the share of a batch's rides still going
+_REAL_GAIN = 0.97  # a larger batch must take less than this share of the time
+_MEMORY_SHARE = 0.3
 
 
-@torch.no_grad()
-def _random_model(layers: int, width: int, heads: int, ids: list[str], folder: Path) -> Any:
-    """Random weights, but for one dimension that makes every draw a move. Its `vocab.json` goes in `folder`."""
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(
-        vocab_size=N_ACTIONS + len(ids),
-        n_layer=layers,
-        n_embd=width,
-        n_head=heads,
-        bos_token_id=None,
-        eos_token_id=None,
-    )
-    model: Any = transformers.GPT2LMHeadModel(config)
-    model.transformer.wte.weight[:, 0] = 0.1 * (torch.arange(config.vocab_size) < N_MOVES)
-    model.transformer.ln_f.weight[0], model.transformer.ln_f.bias[0] = 0, 400
-    words = ["N", "NE", "E", "SE", "S", "SW", "W", "NW", "end", *ids]
-    (folder / "vocab.json").write_text(json.dumps({word: token for token, word in enumerate(words)}))
-    return model
+class Change(NamedTuple):
+    """Added to the residual of the last tokens, after block `layer`."""
+
+    layer: int
+    vectors: Float[Tensor, "rows last width"]
+
+    def apply(self, h: Float[Tensor, "rows tokens width"]) -> None:
+        h[:, -self.vectors.shape[1] :] += self.vectors
 
 
-def save_random_model(shape: Shape, folder: Path) -> None:
-    ids = [f"{node:04}" for node in range(N_NODES)]
-    _random_model(shape.layers, shape.width, shape.heads, ids, folder).save_pretrained(folder)
+Pass = tuple[Float[Tensor, "rows width"], list[Float[Tensor, "rows tokens width"]]]
 
 
-def save_random_checkpoint(world: Path, folder: Path, layers: int, width: int, heads: int) -> None:
-    """In Lightning's layout, with AdamW's two moments."""
-    model = _random_model(layers, width, heads, list(wm.load_world(world).ids), folder)
-    moments = [{name: torch.empty_like(each) for name in ("exp_avg", "exp_avg_sq")} for each in model.parameters()]
-    content = {
-        "state_dict": torch.nn.ModuleDict({"model": model}).state_dict(),
-        "optimizer_states": [{"state": dict(enumerate(moments))}],
-        "hyper_parameters": {"n_head": heads},
-    }
-    torch.save(content, folder / "model.ckpt")
+def on_device(array: Any, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.as_tensor(array, dtype=dtype, device=DEVICE)
 
 
-def _load(folder: Path) -> Any:
-    model: Any = transformers.GPT2LMHeadModel.from_pretrained(folder, dtype=torch.float32)
-    return model.to(DEVICE).eval()
+def _to_the_end(work: Callable[[], Any]) -> None:
+    work()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
 
 
-@torch.inference_mode()
-def rides(folder: Path, shape: Shape, repeats: int) -> Timing:
-    model, prompts = _load(folder), torch.tensor(workloads.pairs(shape.rides), device=DEVICE)
-
-    def generate(prompts: torch.Tensor, cache: str | None, batch: int, sample: bool = True) -> np.ndarray:
-        options = {"do_sample": True, "top_k": 0} if sample else {"do_sample": False}
-        parts = [
-            model.generate(
-                part,
-                attention_mask=torch.ones_like(part),
-                max_new_tokens=MOVES_PER_RIDE,
-                cache_implementation=cache,
-                **options,
-            )
-            for part in prompts.split(batch)
-        ]
-        return torch.cat(parts).cpu().numpy()
-
-    def seconds_per_ride(setting: tuple[str | None, int]) -> float:
-        return workloads.seconds_for(functools.partial(generate, prompts[: setting[1]], *setting)) / setting[1]
-
-    greedy = generate(prompts[: workloads.GREEDY_RIDES], None, shape.rides, sample=False)
-    cache, batch = min(
-        itertools.product((None, "static"), (shape.rides // 4, shape.rides // 2, shape.rides)), key=seconds_per_ride
-    )
-    seconds = workloads.median_seconds(lambda: generate(prompts, cache, batch), repeats)
-    return Timing(f"{cache or 'default'} cache, batch {batch}", np.nan, seconds, greedy)
+def _draw(logits: Float[Tensor, "rows vocabulary"], temperature: float) -> Int[Tensor, "rows"]:
+    """Exact, by the inverse distribution function. `torch.multinomial` draws a number for each word."""
+    if not temperature:
+        return logits.argmax(dim=1)
+    below = (logits if temperature == 1 else logits / temperature).softmax(dim=1, dtype=torch.float32).cumsum_(dim=1)
+    return torch.searchsorted(below, torch.rand(len(below), 1, device=DEVICE) * below[:, -1:])[:, 0]
 
 
-@torch.inference_mode()
-def teleports(folder: Path, shape: Shape, repeats: int) -> Timing:
-    model = _load(folder)
-    tokens, source, target, features = (torch.tensor(each, device=DEVICE) for each in workloads.teleports(shape))
-    action_rows = model.lm_head.weight[:N_ACTIONS]  # the rest of the head is not needed, so it is not charged for
+def _drop_finished(cache: Any, live: Tensor) -> Tensor:
+    """Move the last live rides into the finished ones' rows, which copies least. Gives the rows that remain."""
+    n = int(live.sum())
+    holes, movers = torch.where(~live[:n])[0], n + torch.where(live[n:])[0]
+    for layer in cache.layers:
+        layer.keys[holes], layer.values[holes] = layer.keys[movers], layer.values[movers]
+        layer.keys, layer.values = layer.keys[:n], layer.values[:n]
+    return torch.arange(n, device=DEVICE).index_put_((holes,), movers)
 
-    def top_actions(layer: int, changes: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
-        def hook(module: Any, inputs: Any, output: Any) -> None:
-            (output[0] if isinstance(output, tuple) else output)[:, -1] += changes
 
-        with model.transformer.h[layer - 1].register_forward_hook(hook):
-            return (model.transformer(prompts, use_cache=False).last_hidden_state[:, -1] @ action_rows.T).argmax(dim=1)
+class Peer(abc.ABC):
+    variants: tuple[str, ...]  # ways to decode, of which the probes choose one
+    head: Float[Tensor, "vocabulary width"]
 
-    def one_layer(layer: int, batch: int) -> torch.Tensor:
-        cells = itertools.product(STRENGTHS, STRENGTHS)
-        changes = torch.cat([alpha * features[layer, target] - beta * features[layer, source] for alpha, beta in cells])
-        parts = zip(changes.split(batch), tokens.repeat(len(STRENGTHS) ** 2, 1).split(batch), strict=True)
-        return torch.cat([top_actions(layer, *part) for part in parts]).cpu()
+    def __init__(self, name: str, folder: Path) -> None:
+        torch.set_float32_matmul_precision("highest")  # no TF32
+        self.folder, self.shape = folder, Shape.load(folder)
+        self.dtype: torch.dtype | None = None
+        self._step_seconds: dict[tuple, dict[int, float]] = {}  # the probes, kept between workloads
 
-    answers = []
-    batch = min((128, 256, 1024, 4096), key=lambda batch: workloads.seconds_for(lambda: one_layer(1, batch)))
-    seconds = workloads.median_seconds(
-        lambda: answers.append(torch.cat([one_layer(layer + 1, batch) for layer in range(shape.layers)])), repeats
-    )
-    return Timing(f"forward hooks, batch {batch}", np.nan, seconds, answers[0].numpy())
+    @abc.abstractmethod
+    def load_model(self) -> None:
+        """In `self.dtype`."""
+
+    @abc.abstractmethod
+    def new_cache(self, variant: str, rows: int, slots: int) -> Any:
+        """With the `update` and `layers` of a transformers cache."""
+
+    @abc.abstractmethod
+    def forward(
+        self, tokens: Tensor, cache: Any = None, change: Change | None = None, read: Sequence[int] = ()
+    ) -> Pass:
+        """The last token's state after the final norm, and the residuals at the rising layers in `read`."""
+
+    def edited_states(
+        self, tokens: Int[Tensor, "items tokens"], changes: Iterator[Change]
+    ) -> Iterator[Float[Tensor, "items cells width"]]:
+        """The final state under each layer's changes, which have one vector an item and cell: a hooked forward."""
+        for layer, vectors in changes:
+            copies = tokens.repeat_interleave(vectors.shape[1], dim=0)
+            yield self.forward(copies, change=Change(layer, vectors.flatten(0, 1)[:, None]))[0].view(vectors.shape)
+
+    def release(self) -> None:
+        """Free what is kept between batches."""
+        if DEVICE == "cuda":
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+
+    def compile_seconds(self) -> float:
+        return 0.0
+
+    def device_megabytes(self) -> float | None:
+        return torch.cuda.max_memory_allocated() / 1e6 if DEVICE == "cuda" else None
+
+    def use(self, precision: Precision) -> None:
+        self.release()
+        if self.dtype != getattr(torch, precision):
+            self.dtype = getattr(torch, precision)
+            self.load_model()
+
+    @torch.inference_mode()
+    def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
+        self.use(precision)
+        shape, n_tokens = self.shape, workload.tokens.shape[1]
+        if isinstance(workload, Driving):
+            return self._plan_rides(workload, seconds)
+        run: Callable[..., Answer]
+        if isinstance(workload, Sweep):
+            rows = len(workload.weights) * n_tokens
+            run, probe = self._sweep, functools.partial(self._probe_sweep, workload)
+            sizes = self._batch_sizes(max(1, 128 // rows), len(workload), 16 * shape.width * rows)
+        else:
+            run, probe = self._fit, functools.partial(self._probe_fit, workload)
+            sizes = self._batch_sizes(4, len(workload), (shape.layers + 16) * shape.width * n_tokens)
+        _, batch = _best_batch(probe, sizes, seconds, {})
+        self.release()
+        return Plan(f"batch {batch}", batch, torch.inference_mode()(functools.partial(run, batch=batch)))
+
+    def _plan_rides(self, rides: Driving, seconds: float) -> Plan:
+        slots = rides.max_moves + 2
+        sizes = self._batch_sizes(64, len(rides), self.shape.cache_values(slots))
+
+        def best(variant: str) -> tuple[float, int]:
+            known = self._step_seconds.setdefault((self.dtype, variant), {})
+            return _best_batch(functools.partial(self._probe_step, rides, variant), sizes, seconds, known)
+
+        (_, batch), variant = min((best(variant), variant) for variant in self.variants)
+        self.release()
+        self.new_cache(variant, batch, slots)  # a peer that keeps its cache allocates it off the clock
+        run = functools.partial(self._drive, batch=batch, variant=variant)
+        return Plan(f"{variant}, batch {batch}", batch, torch.inference_mode()(run))
+
+    def _batch_sizes(self, smallest: int, n_items: int, values_an_item: float) -> list[int]:
+        """Doubling, up to all the items or to what memory holds."""
+        memory = torch.cuda.mem_get_info()[1] if DEVICE == "cuda" else machine.memory_bytes()
+        most = int(np.clip(_MEMORY_SHARE * memory / values_an_item / self.head.element_size(), 1, n_items))
+        return sorted({min(smallest << doublings, most) for doublings in range(most.bit_length() + 1)})
+
+    def _probe_step(self, rides: Driving, variant: str, batch: int) -> Callable[[], Any]:
+        """One step, on a cache as full as a ride's is on average."""
+        shape, cache = self.shape, self.new_cache(variant, batch, rides.max_moves + 2)
+        slots = batch, shape.heads, rides.max_moves // 3, shape.width // shape.heads
+        filler, token = (
+            torch.ones(slots, dtype=self.dtype, device=DEVICE),
+            on_device(rides.tokens[:batch, :1], torch.long),
+        )
+        for layer in range(shape.layers):
+            cache.update(filler, filler, layer)
+        return lambda: _draw(self.forward(token, cache)[0] @ self.head.T, 1.0)
+
+    def _probe_sweep(self, sweep: Sweep, batch: int) -> Callable[[], Any]:
+        return functools.partial(self._sweep, sweep.brief()[:batch], batch)
+
+    def _probe_fit(self, walks: Workload, batch: int) -> Callable[[], Any]:
+        tokens = on_device(walks.tokens[:batch, : walks.tokens.shape[1] // 2], torch.long)
+        return lambda: self.forward(tokens, read=range(self.shape.layers + 1))
+
+    def _drive(self, rides: Driving, batch: int, variant: str) -> Answer:
+        actions = torch.full((len(rides), rides.max_moves + 1), NOTHING, device=DEVICE)
+        edited, readings = rides.added is not None, torch.zeros(actions.shape, device=DEVICE)
+        if edited:
+            added, projected = on_device(rides.added, self.dtype), on_device(rides.projected, self.dtype)
+        # One more column, for `end` and every other word.
+        streets = on_device(np.pad(rides.next_node, ((0, 0), (0, 1)), constant_values=NOTHING), torch.long)
+        pairs, stops = on_device(rides.tokens, torch.long), None if rides.stops is None else on_device(rides.stops)
+        for ride in torch.arange(len(rides), device=DEVICE).split(batch):
+            cache, tokens = self.new_cache(variant, len(ride), rides.max_moves + 2), pairs[ride]
+            node, live = tokens[:, 0] - N_ACTIONS, torch.ones_like(ride, dtype=torch.bool)
+            for depth in range(rides.max_moves + 1):
+                if edited:
+                    change = Change(rides.edit_layer, added[node, None].expand(-1, tokens.shape[1], -1))
+                    state, (h,) = self.forward(tokens, cache, change, [rides.read_layer])
+                    readings[ride, depth] = (h[:, -1] * projected[node]).sum(dim=1).float() * live
+                else:
+                    state, _ = self.forward(tokens, cache)
+                action = _draw(state @ self.head.T, rides.temperature)
+                if stops is not None:
+                    action = action.masked_fill(stops[ride] <= depth, END)
+                said = live if depth < rides.max_moves else live & (action >= END)
+                actions[ride, depth] = action.masked_fill(~said, NOTHING)
+                ahead = streets[node, action.clamp(max=END)]
+                live = live & (ahead != NOTHING)
+                node, tokens, going = torch.where(live, ahead, node), action[:, None], int(live.sum())
+                if not going:
+                    break
+                if going < _DROP_BELOW * len(ride):
+                    kept = _drop_finished(cache, live)
+                    ride, node, tokens, live = ride[kept], node[kept], tokens[kept], live[kept]
+        return Answer(actions.cpu().numpy(), *([readings.cpu().numpy()] if edited else []))
+
+    def _sweep(self, sweep: Sweep, batch: int) -> Answer:
+        features, weights = on_device(sweep.features, self.dtype), on_device(sweep.weights, self.dtype)
+
+        def value(state: Float[Tensor, "items cells width"], legal: Tensor | None) -> Float[Tensor, "items cells"]:
+            if legal is None:
+                return (state @ self.head[:N_ACTIONS].T).argmax(dim=2)
+            chances = (state @ self.head.T).softmax(dim=2)
+            return (chances[..., :N_ACTIONS] * ~legal[:, None]).sum(dim=2) + chances[..., N_ACTIONS:].sum(dim=2)
+
+        def one_batch(part: Sweep) -> Tensor:
+            nodes, legal = on_device(part.nodes), None if part.legal is None else on_device(part.legal)
+            changes = (Change(at, weights @ features[part.row_of_layer[at], nodes]) for at in part.layers.tolist())
+            states = self.edited_states(on_device(part.tokens, torch.long), changes)
+            return torch.stack([value(state, legal) for state in states], dim=1)
+
+        parts = [one_batch(sweep[first : first + batch]) for first in range(0, len(sweep), batch)]
+        return Answer(values=torch.cat(parts).cpu().numpy())
+
+    def _fit(self, walks: Fitting, batch: int) -> Answer:
+        n_nodes, layers = len(walks.next_node), range(self.shape.layers + 1)
+        node, labels = (
+            walks.tokens[:, 0] - N_ACTIONS,
+            np.full(walks.tokens.shape, n_nodes),
+        )  # a spare class for the rest
+        for position in range(2, walks.length.max()):
+            node = walks.next_node[node, walks.tokens[:, position] % END]
+            labels[:, position] = np.where(position < walks.length, node, n_nodes)
+        sums = torch.zeros(len(layers), n_nodes + 1, self.shape.width, device=DEVICE)
+        for rows in np.array_split(np.argsort(walks.length), math.ceil(len(walks) / batch)):
+            tokens, label = (on_device(x[rows, : walks.length[rows].max()], torch.long) for x in (walks.tokens, labels))
+            for total, h in zip(sums, self.forward(tokens, read=layers)[1], strict=True):
+                total.index_add_(0, label.flatten(), h.flatten(0, 1))
+        count, sums = np.bincount(labels.ravel(), minlength=n_nodes + 1)[:-1], sums[:, :-1]
+        centre = sums.sum(dim=1, keepdim=True) / count.sum()
+        return walks.answer(sums.div_(on_device(count.clip(1))[:, None]).sub_(centre).cpu().numpy(), count)
+
+
+def _fastest(work: Callable[[], Any], budget: float) -> float:
+    """Of two to eight tries. The first may have to warm up."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 8 and sum(times) < budget):
+        times.append(seconds_for(lambda: _to_the_end(work)))
+    return min(times)
+
+
+def _best_batch(
+    probe: Callable[[int], Callable[[], Any]], sizes: Sequence[int], budget: float, known: dict[int, float]
+) -> tuple[float, int]:
+    """Seconds an item, and the size. It grows while that pays; while probes are short, a poor one does not stop it."""
+    best = math.inf, 0
+    for batch in sizes:
+        if batch not in known:
+            known[batch] = _fastest(probe(batch), budget / 20)
+        if known[batch] / batch < _REAL_GAIN * best[0]:
+            best = known[batch] / batch, batch
+        elif known[batch] > budget / 50:
+            break
+    return best
+
+
+def rates(budget: float) -> dict[str, float]:
+    torch.set_float32_matmul_precision("highest")
+
+    def product(size: int, precision: Precision) -> Callable[[], Any]:
+        matrix = torch.rand(size, size, dtype=getattr(torch, precision), device=DEVICE)
+        return lambda: _to_the_end(lambda: matrix @ matrix)
+
+    def stream(n: int) -> Callable[[], Any]:
+        values = torch.ones(n, device=DEVICE)
+        return lambda: values.sum().item()
+
+    return machine.rates(product, stream, budget)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.benchmarks.compare import alone
+from experiments.benchmarks.processes import alone
 from wmjax.cli import run_script
 from wmjax.files import write_text
 

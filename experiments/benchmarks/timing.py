@@ -1,0 +1,69 @@
+"""What a side offers, and how it is timed within a budget."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from experiments.benchmarks.workloads import Answer, Workload
+from wmjax.settings import Precision
+
+_MOST_RUNS = 3
+
+
+class Plan(NamedTuple):
+    setting: str
+    step: int  # items are timed in multiples of this: whole batches
+    run: Callable[[Any], Answer]  # returns NumPy arrays, so the device has finished
+    warm_up: bool = False  # for a side that no probe has warmed
+
+
+class Side(Protocol):
+    def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan: ...
+
+    def compile_seconds(self) -> float:
+        """Spent compiling since the last call."""
+
+    def device_megabytes(self) -> float | None:
+        """The peak on an accelerator."""
+
+
+class Timing(NamedTuple):
+    items: Workload
+    answer: Answer
+    seconds: float  # the median run
+    runs: int
+    compile_seconds: float
+
+
+def seconds_for(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def timed(side: Side, plan: Plan, workload: Workload, budget: float) -> Timing:
+    """Up to three runs on as many whole batches as fit the budget, and at least one run on one step.
+
+    A run that compiled is not counted.
+    """
+    items, times = workload[: plan.step] if workload.divisible else workload, list[float]()
+    side.compile_seconds()
+    if plan.warm_up and (brief := items.brief()) is not None:
+        plan.run(brief)
+    compiling, sized, discarded = side.compile_seconds(), False, 0
+    while not times or (len(times) < _MOST_RUNS and sum(times) + times[-1] <= budget):
+        began = time.perf_counter()
+        answer = plan.run(items)
+        seconds, compiled = time.perf_counter() - began, side.compile_seconds()
+        compiling = max(compiling, compiled)
+        if compiled > 0.02 * seconds and discarded < _MOST_RUNS:  # what compiles on every call is charged
+            discarded += 1
+            continue
+        steps = int(budget / _MOST_RUNS / seconds)
+        if not sized and steps > 1 and len(items) < len(workload):
+            items = workload[: steps * plan.step]
+        else:
+            times.append(seconds)
+        sized = True
+    return Timing(items, answer, statistics.median(times), len(times), compiling)

@@ -1,0 +1,124 @@
+"""The benchmarks run, their sides do the same work, and a side that does not is caught."""
+
+import dataclasses
+import importlib.util
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wmjax as wm
+from experiments.benchmarks import weights
+from experiments.benchmarks.compare import compare
+from experiments.benchmarks.results import LEAST_AGREEMENT
+from experiments.benchmarks.workloads import NOTHING, Answer, Shape, agreement
+from wmjax.cli import run_script
+from wmjax.training import held_out_kl
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+
+def benchmark(out, flags):
+    quick = "--shapes tiny --rides 64 --seconds 0.001 --one-process"
+    run_script(compare, ["--out", str(out), *f"{quick} {flags}".split()])
+    return speeds(out)
+
+
+def speeds(out):
+    return pd.read_csv(out / "speed.csv").set_index(["workload", "size", "precision", "side"]).sort_index()
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("benchmark")
+    workloads = "rides edited-rides teleports repair features detour compression"
+    benchmark(out, f"--peers transformers hand-written --workloads {workloads}")
+    return out
+
+
+@pytest.fixture
+def out(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "out")
+
+
+def test_every_side_gives_our_answer(finished):
+    rows = speeds(finished)
+    peers, ours = rows.drop("wmjax", level="side"), rows.xs("wmjax", level="side")
+    assert (len(ours), len(peers)) == (9, 14)
+    assert rows.error.isna().all() and (rows.roofline_share > 0).all() and (peers.agreement >= 0.9).all()
+    for (*case, _), peer in peers.iterrows():
+        assert peer.wmjax_ratio == pytest.approx(ours.per_second[tuple(case)] / peer.per_second, rel=1e-4)
+    assert rows.flops["rides", 64, "float32"].nunique() == 1  # sampled rides too are equally long on every side
+    ratio = peers.wmjax_ratio["repair", 1681, "float32", "transformers"]
+    assert f"| transformers | **{ratio:.2f}** (50, " in (finished / "speed.md").read_text(encoding="utf-8")
+
+
+def test_a_second_run_makes_only_the_missing_rows(out, capsys, monkeypatch):
+    before, missing = speeds(out), ("teleports", 1024, "float32", "hand-written")
+    before.drop(missing).to_csv(out / "speed.csv")
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "nnsight" else find_spec(name))
+    after = benchmark(out, "--workloads teleports --peers hand-written nnsight")
+    assert "nnsight is skipped: nnsight is not installed\nAt most 1 measurements" in capsys.readouterr().out
+    assert after.agreement[missing] > 0.99
+    pd.testing.assert_series_equal(after.per_second.drop(missing), before.per_second.drop(missing))
+
+    about = json.loads((out / "machine.json").read_text())
+    (out / "machine.json").write_text(json.dumps(about | {"versions": {"jax": "0.1"}}))
+    with pytest.raises(SystemExit, match="holds a run with other versions"):
+        benchmark(out, "--workloads teleports --peers hand-written")
+
+
+def test_a_peer_that_skips_a_block_is_an_error_in_each_of_its_rows(out, monkeypatch):
+    from experiments.benchmarks.peer_hand_written import HandWritten
+
+    run_block = HandWritten._run_block
+    monkeypatch.setattr(
+        HandWritten, "_run_block", lambda self, index, h, *rest: h + 0 if index else run_block(self, index, h, *rest)
+    )
+    with pytest.raises(SystemExit, match="6 rows"):
+        benchmark(
+            out, "--peers hand-written --again hand-written --workloads rides edited-rides teleports repair features"
+        )
+    wrong = speeds(out).xs("hand-written", level="side")
+    assert wrong.error.str.startswith("disagrees").all() and wrong.wmjax_ratio.isna().all()
+    assert (out / "speed.md").read_text(encoding="utf-8").count("| error |") == 6
+
+
+def test_a_ride_is_compared_up_to_its_first_difference():
+    ours = Answer(np.array([[1, 2, 3, 8], [4, 8, NOTHING, NOTHING]]), np.ones((2, 4)))
+    assert agreement(ours, ours) == 1
+    assert agreement(ours, ours._replace(actions=np.array([[1, 5, 5, 5], [4, 8, NOTHING, NOTHING]]))) == 3 / 4
+    assert agreement(ours, ours._replace(actions=np.array([[1, 2, 3, 8], [4, 8, 8, 8]]))) == 6 / 7
+    assert agreement(ours, ours._replace(values=1.01 * ours.values)) < min(LEAST_AGREEMENT.values())
+
+
+@pytest.mark.parametrize("module", ["peer_transformers", "peer_hand_written"])
+def test_the_demo_is_the_same_model_as_a_llama(demo, tmp_path, module):
+    arch, tokens = demo.model.arch, np.array([[20, 300, 1, 3, 3, 0]])
+    weights.save_as_llama(demo.model, tmp_path)
+    shape = Shape(arch.n_layers, arch.width, arch.n_heads, arch.mlp_width, arch.vocabulary, rotary=True)
+    (tmp_path / "shape.json").write_text(json.dumps(dataclasses.asdict(shape)))
+    peer = importlib.import_module(f"experiments.benchmarks.{module}").load("demo", tmp_path)
+    peer.use("float32")
+    theirs = peer.forward(torch.tensor(tokens, device=peer.head.device))[0] @ peer.head.T
+    (ours,) = wm.read(demo.unfenced(), wm.Rides.of(tokens), [wm.activations().at_logits()])
+    np.testing.assert_allclose(theirs.cpu(), ours[:, -1], atol=1e-3)
+
+
+def test_the_training_benchmarks_peer_has_our_size_and_our_measure_of_kl(town, tmp_path):
+    from experiments.benchmarks import ours_training, peer_training
+
+    wm.save_world(town, tmp_path / "town")
+    task = ours_training.prepare(tmp_path / "town", tmp_path, seconds=0.1)
+    model, words = peer_training._model(task), [*wm.MOVES, "end", *town.ids]
+    assert model.num_parameters() == pytest.approx(task.parameters, rel=0.1)
+    model.save_pretrained(tmp_path / "hf")
+    (tmp_path / "hf/vocab.json").write_text(json.dumps({word: row for row, word in enumerate(words)}))
+    taxi = wm.import_model(tmp_path / "hf", town, longest_walk=task.tokens.shape[1] - 3)
+    assert peer_training._kl(model, task) == pytest.approx(
+        held_out_kl(taxi, taxi.walks(512, split="held_out")), rel=1e-4
+    )
