@@ -52,12 +52,12 @@ def test_every_side_gives_our_answer(finished):
     for (*case, _), peer in peers.iterrows():
         assert peer.wmjax_ratio == pytest.approx(ours.per_second[tuple(case)] / peer.per_second, rel=1e-4)
     assert rows.flops["rides", 64, "float32"].nunique() == 1  # sampled rides too are equally long on every side
-    ratio = peers.wmjax_ratio["repair", 1681, "float32", "transformers"]
+    ratio = peers.wmjax_ratio["repair", 64, "float32", "transformers"]
     assert f"| transformers | **{ratio:.2f}** (50, " in (finished / "speed.md").read_text(encoding="utf-8")
 
 
 def test_a_second_run_makes_only_the_missing_rows(out, capsys, monkeypatch):
-    before, missing = speeds(out), ("teleports", 1024, "float32", "hand-written")
+    before, missing = speeds(out), ("teleports", 64, "float32", "hand-written")
     before.drop(missing).to_csv(out / "speed.csv")
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "nnsight" else find_spec(name))

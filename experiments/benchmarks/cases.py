@@ -41,6 +41,7 @@ LARGE_SHAPES = "12x768", "48x384", "48x1600"
 
 SIZES = {"teleports": 1024, "repair": 1681, "features": 1024, "detour": 2500, "compression": 150}
 FEWER_WALKS = SIZES["features"] // 8  # only to show that our memory stays flat
+_TINY_SIZES = SIZES | {"teleports": 64, "repair": 64, "detour": 4, "compression": 3}
 _MAIN_WORKLOADS = "rides", "teleports", "repair"
 _UPSTREAM_TESTS = "detour", "compression"
 
@@ -83,11 +84,12 @@ def cases_of(
     shape: str, workloads: Sequence[str], precisions: Sequence[Precision], rides: Sequence[int], everything: bool
 ) -> Iterator[Case]:
     main_only = shape in LARGE_SHAPES and not everything
+    usual = _TINY_SIZES if shape == "tiny" else SIZES
     for workload in workloads:
         if (main_only and workload not in _MAIN_WORKLOADS) or (shape, workload) == ("demo", "fixed-rides"):
             continue
         plain = workload in ("rides", "fixed-rides")
-        sizes = sorted(set(rides), reverse=True) if plain and not main_only else [SIZES.get(workload, max(rides))]
+        sizes = sorted(set(rides), reverse=True) if plain and not main_only else [usual.get(workload, max(rides))]
         for size, precision in itertools.product([FEWER_WALKS] * (workload == "features") + sizes, precisions):
             if plain or precision == "float32":
                 yield Case(workload, shape, size, precision)

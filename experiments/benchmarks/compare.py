@@ -46,7 +46,10 @@ def _begin(results: Results, sides: Sequence[str], seconds: float, call: Call) -
     """Measure the machine, or make sure that it is the one of the rows already there."""
     packages = {"torch" for side in sides if side != OURS} | {SIDES[side].package for side in sides}
     versions = {package: importlib.metadata.version(package) for package in sorted(packages)}
-    now = {"format": FORMAT, "hardware": call("ours", "describe"), "versions": versions}
+    hardware = call("ours", "describe")
+    now = {"format": FORMAT, "hardware": hardware, "versions": versions}
+    if "torch" in packages and call("peer", "is_accelerated") != bool(hardware["accelerator"]):
+        raise InputError("only one of JAX and PyTorch sees an accelerator; install the other's build for it")
     before = results.about or now | {"rates": {}}
     shared = {name: before.get("versions", {}).get(name, version) for name, version in versions.items()}
     for name, earlier in (before | {"versions": shared}).items():

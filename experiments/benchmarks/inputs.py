@@ -24,6 +24,7 @@ from wmjax.rides.walks import PAPER_LONGEST_WALK
 # Quantile to moves, measured on the 6,400 random-walk stress rides that Vafa et al. released.
 _RIDE_MOVES = {0: 2, 0.01: 16, 0.05: 39, 0.1: 53, 0.25: 72, 0.5: 87, 0.75: 96, 0.9: 99, 1: 99}
 _MANHATTAN_NODES, _TINY_NODES = 4579, 55
+_TINY_LONGEST_WALK = 24
 _FIXED_MOVES = 98
 _STRENGTHS = 0.5, 1.0, 1.5
 _MOST_TELEPORT_LAYERS = 12
@@ -45,7 +46,8 @@ def _world_of(name: str) -> wm.World:
 def load_taxi(name: str, folder: Path) -> wm.Taxi:
     if name not in RANDOM_SHAPES:
         return wm.load(name)
-    return wm.import_model(folder, _world_of(name), longest_walk=PAPER_LONGEST_WALK)
+    longest = _TINY_LONGEST_WALK if name == "tiny" else PAPER_LONGEST_WALK
+    return wm.import_model(folder, _world_of(name), longest_walk=longest)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,12 +80,14 @@ class _Maker:
     def rides(self, n: int) -> Driving:
         if self.trained:
             return Driving(np.asarray(self.taxi.stress_pairs(n).tokens), self._streets, default_max_moves(self.taxi))
-        stops = np.interp(np.random.default_rng(0).random(n), list(_RIDE_MOVES), list(_RIDE_MOVES.values()))
+        moves = [self.taxi.scaled(each) for each in _RIDE_MOVES.values()]
+        stops = np.interp(np.random.default_rng(0).random(n), list(_RIDE_MOVES), moves)
         pairs = np.asarray(wm.Rides.between(*self._nodes(n, 2).T).tokens)
         return Driving(pairs, self._streets, default_max_moves(self.taxi), stops.round().astype(np.int32))
 
     def fixed_rides(self, n: int) -> Driving:
-        return self.rides(n).replace(max_moves=_FIXED_MOVES, stops=np.full(n, _FIXED_MOVES, np.int32))
+        moves = self.taxi.scaled(_FIXED_MOVES)
+        return self.rides(n).replace(max_moves=moves, stops=np.full(n, moves, np.int32))
 
     def edited_rides(self, n: int) -> Driving:
         edit, read = self.taxi.n_layers // 2, self.taxi.n_layers - self.taxi.n_layers // 4

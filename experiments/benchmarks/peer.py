@@ -268,6 +268,10 @@ def _best_batch(
     return best
 
 
+def is_accelerated() -> bool:
+    return DEVICE != "cpu"
+
+
 def rates(budget: float) -> dict[str, float]:
     torch.set_float32_matmul_precision("highest")
 

@@ -11,6 +11,8 @@ from experiments.benchmarks.peer_transformers import Transformers
 
 
 class Lens(Transformers):
+    attention = "eager"  # as its own loader sets: the bridge computes attention itself, and needs the explicit mask
+
     def load_model(self) -> None:
         super().load_model()
         config = self.model.config

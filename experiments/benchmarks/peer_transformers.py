@@ -17,11 +17,14 @@ from wmjax.settings import Precision
 
 class Transformers(Peer):
     variants = "default cache", "static cache"
+    attention = "sdpa"
 
     def load_model(self) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=self.dtype)
+        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            self.folder, dtype=self.dtype, attn_implementation=self.attention
+        )
         self.model = model.to(DEVICE).eval().requires_grad_(False)
         self.head = self.model.lm_head.weight
 
