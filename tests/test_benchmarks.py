@@ -48,7 +48,7 @@ def test_every_side_gives_our_answer(finished):
     rows = speeds(finished)
     peers, ours = rows.drop("wmjax", level="side"), rows.xs("wmjax", level="side")
     assert (len(ours), len(peers)) == (9, 14)
-    assert rows.error.isna().all() and (rows.roofline_share > 0).all() and (peers.agreement >= 0.9).all()
+    assert rows.error.isna().all() and (rows.roofline_share > 0).all() and (peers.agreement >= 0.95).all()
     for (*case, _), peer in peers.iterrows():
         assert peer.wmjax_ratio == pytest.approx(ours.per_second[tuple(case)] / peer.per_second, rel=1e-4)
     assert rows.flops["rides", 64, "float32"].nunique() == 1  # sampled rides too are equally long on every side

@@ -156,7 +156,7 @@ class Ours:
         self.taxi = inputs.load_taxi(name, folder)
 
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
-        if not jax.config.jax_enable_compilation_cache:
+        if not jax.config.values["jax_enable_compilation_cache"]:
             jax.clear_caches()  # so that each row shows all of its own compilation
         taxi, kind, step = self.taxi.with_precision(precision), type(workload), len(workload)
         if jax.default_backend() == "cpu" and kind in _CPU_BATCH:

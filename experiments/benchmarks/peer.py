@@ -92,6 +92,9 @@ class Peer(abc.ABC):
     ) -> Pass:
         """The last token's state after the final norm, and the residuals at the rising layers in `read`."""
 
+    def logits(self, state: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows vocabulary"]:
+        return state @ self.head.T
+
     def edited_states(
         self, tokens: Int[Tensor, "items tokens"], changes: Iterator[Change]
     ) -> Iterator[Float[Tensor, "items cells width"]]:
@@ -166,7 +169,7 @@ class Peer(abc.ABC):
         )
         for layer in range(shape.layers):
             cache.update(filler, filler, layer)
-        return lambda: _draw(self.forward(token, cache)[0] @ self.head.T, 1.0)
+        return lambda: _draw(self.logits(self.forward(token, cache)[0]), 1.0)
 
     def _probe_sweep(self, sweep: Sweep, batch: int) -> Callable[[], Any]:
         return functools.partial(self._sweep, sweep.brief()[:batch], batch)
@@ -193,7 +196,7 @@ class Peer(abc.ABC):
                     readings[ride, depth] = (h[:, -1] * projected[node]).sum(dim=1).float() * live
                 else:
                     state, _ = self.forward(tokens, cache)
-                action = _draw(state @ self.head.T, rides.temperature)
+                action = _draw(self.logits(state), rides.temperature)
                 if stops is not None:
                     action = action.masked_fill(stops[ride] <= depth, END)
                 said = live if depth < rides.max_moves else live & (action >= END)
@@ -214,7 +217,7 @@ class Peer(abc.ABC):
         def value(state: Float[Tensor, "items cells width"], legal: Tensor | None) -> Float[Tensor, "items cells"]:
             if legal is None:
                 return (state @ self.head[:N_ACTIONS].T).argmax(dim=2)
-            chances = (state @ self.head.T).softmax(dim=2)
+            chances = self.logits(state).softmax(dim=2)
             return (chances[..., :N_ACTIONS] * ~legal[:, None]).sum(dim=2) + chances[..., N_ACTIONS:].sum(dim=2)
 
         def one_batch(part: Sweep) -> Tensor:
@@ -245,7 +248,7 @@ class Peer(abc.ABC):
         return walks.answer(sums.div_(on_device(count.clip(1))[:, None]).sub_(centre).cpu().numpy(), count)
 
 
-def _fastest(work: Callable[[], Any], budget: float) -> float:
+def fastest(work: Callable[[], Any], budget: float) -> float:
     """Of two to eight tries. The first may have to warm up."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < 8 and sum(times) < budget):
@@ -260,7 +263,7 @@ def _best_batch(
     best = math.inf, 0
     for batch in sizes:
         if batch not in known:
-            known[batch] = _fastest(probe(batch), budget / 20)
+            known[batch] = fastest(probe(batch), budget / 20)
         if known[batch] / batch < _REAL_GAIN * best[0]:
             best = known[batch] / batch, batch
         elif known[batch] > budget / 50:

@@ -1,7 +1,8 @@
 """Plain PyTorch, written for speed.
 
 Its projections are fused, its cache is allocated once and read only up to the cursor, and a sweep reads each prefix
-once, shares its keys and values among the cells, and resumes at the edited layer.
+once, shares its keys and values among the cells, and resumes at the edited layer. On a CPU its matrix products use
+oneDNN where that is faster than PyTorch's default, as it is by far in float32 on AMD processors.
 """
 
 import dataclasses
@@ -17,10 +18,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from experiments.benchmarks.peer import DEVICE, Change, Pass, Peer
+from experiments.benchmarks.peer import DEVICE, Change, Pass, Peer, fastest
 
 Heads = Float[Tensor, "rows heads tokens head_width"]
 Function = Callable[[Tensor], Tensor]
+_TYPICAL_ROWS = 256
 
 
 @dataclasses.dataclass
@@ -52,6 +54,24 @@ class _Block:
     mlp_out: Function
 
 
+def _default_product(matrix: Float[Tensor, "outputs inputs"], bias: Tensor | None = None) -> Function:
+    return functools.partial(functional.linear, weight=matrix.T.contiguous().T, bias=bias)
+
+
+def _onednn_product(matrix: Float[Tensor, "outputs inputs"], bias: Tensor | None = None) -> Function:
+    """With packed weights, by the operators that `torch.compile` emits for a frozen model."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _TYPICAL_ROWS)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+
+def _faster_product(matrix: Float[Tensor, "outputs inputs"]) -> Callable[..., Function]:
+    x = matrix.new_ones(_TYPICAL_ROWS, matrix.shape[1])
+    onednn = DEVICE == "cpu" and torch.backends.mkldnn.is_available()
+    if not onednn or (matrix.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return _default_product
+    return min(_default_product, _onednn_product, key=lambda make: fastest(functools.partial(make(matrix), x), 0.2))
+
+
 def _attend(cache: _Cache | None, layer: int, q: Heads, k: Heads, v: Heads) -> Heads:
     """Several tokens at once are always the first of their rides."""
     if cache is not None:
@@ -73,9 +93,11 @@ class HandWritten(Peer):
 
     def load_model(self) -> None:
         config = json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
-        stored = load_file(self.folder / "model.safetensors")
-        weights = {name: each.to(DEVICE, self.dtype) for name, each in stored.items()}
+        stored = load_file(self.folder / "model.safetensors")  # mapped, and let go of once it is copied
+        weights = {name: each.to(DEVICE, self.dtype, copy=True) for name, each in stored.items()}
         self.head = weights["lm_head.weight"]
+        self.product = _faster_product(self.head)
+        self.unembed = self.product(self.head)
         (self._load_llama if self.shape.rotary else self._load_gpt2)(weights, config)
 
     def _load_gpt2(self, weights: dict[str, Tensor], config: dict[str, Any]) -> None:
@@ -84,8 +106,7 @@ class HandWritten(Peer):
             return lambda h: functional.layer_norm(h, scale.shape, scale, bias, config["layer_norm_epsilon"])
 
         def dense(name: str) -> Function:
-            matrix, bias = weights[f"transformer.{name}.weight"], weights[f"transformer.{name}.bias"]
-            return lambda x: torch.addmm(bias, x, matrix)
+            return self.product(weights[f"transformer.{name}.weight"].T, weights[f"transformer.{name}.bias"])
 
         self.words, self.positions = weights["transformer.wte.weight"], weights["transformer.wpe.weight"]
         self.final_norm = norm("ln_f")
@@ -103,8 +124,7 @@ class HandWritten(Peer):
             return lambda h: functional.rms_norm(h, scale.shape, scale, config["rms_norm_eps"])
 
         def dense(module: str, *parts: str) -> Function:
-            matrix = torch.cat([weights[f"model.{module}.{part}_proj.weight"] for part in parts]).T.contiguous()
-            return lambda x: x @ matrix
+            return self.product(torch.cat([weights[f"model.{module}.{part}_proj.weight"] for part in parts]))
 
         def block(name: str) -> _Block:
             attention, mlp = f"{name}.self_attn", f"{name}.mlp"
@@ -120,6 +140,9 @@ class HandWritten(Peer):
         angle = torch.arange(config["max_position_embeddings"])[:, None] * speeds
         self.cos = angle.cos().repeat(1, 2).to(DEVICE, self.dtype)
         self.sin = torch.cat([-angle.sin(), angle.sin()], dim=1).to(DEVICE, self.dtype)
+
+    def logits(self, state: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows vocabulary"]:
+        return self.unembed(state)
 
     def release(self) -> None:
         self._store = torch.empty(0)

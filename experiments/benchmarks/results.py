@@ -20,7 +20,7 @@ _COLUMNS = [
     *("flops", "cache_bytes", "roofline_share"),
 ]
 # Rounding turns some near-ties between two logits. Unrelated rides agree on far fewer than half of their steps.
-LEAST_AGREEMENT = {"float32": 0.995, "bfloat16": 0.9}
+LEAST_AGREEMENT = {"float32": 0.995, "bfloat16": 0.95}
 
 
 @dataclasses.dataclass(frozen=True)
