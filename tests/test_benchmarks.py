@@ -79,13 +79,22 @@ def test_a_peer_that_skips_a_block_is_an_error_in_each_of_its_rows(out, monkeypa
     monkeypatch.setattr(
         HandWritten, "_run_block", lambda self, index, h, *rest: h + 0 if index else run_block(self, index, h, *rest)
     )
-    with pytest.raises(SystemExit, match="6 rows"):
+    with pytest.raises(SystemExit, match="an error: 6$"):
         benchmark(
             out, "--peers hand-written --again hand-written --workloads rides edited-rides teleports repair features"
         )
     wrong = speeds(out).xs("hand-written", level="side")
     assert wrong.error.str.startswith("disagrees").all() and wrong.wmjax_ratio.isna().all()
     assert (out / "speed.md").read_text(encoding="utf-8").count("| error |") == 6
+
+
+def test_a_side_that_cannot_load_leaves_error_rows_that_the_next_run_retries(out, monkeypatch):
+    flags = "--peers hand-written --workloads teleports"
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="an error: 1$"):
+        patch.setattr("experiments.benchmarks.peer_hand_written.load", lambda *_: 1 / 0)
+        benchmark(out, f"{flags} --again hand-written")
+    assert speeds(out).error.dropna().tolist() == ["ZeroDivisionError: division by zero"]
+    assert benchmark(out, flags).error.isna().all()
 
 
 def test_a_ride_is_compared_up_to_its_first_difference():

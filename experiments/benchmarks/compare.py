@@ -152,4 +152,4 @@ def compare(
             write_text(out / "speed.md", summary.as_markdown(results))
     print(summary.as_markdown(results))
     if n_errors := sum(bool(row["error"]) for row in results.rows().values()):
-        sys.exit(f"{n_errors} rows of {out / 'speed.csv'} hold an error")
+        sys.exit(f"Rows of {out / 'speed.csv'} with an error: {n_errors}")

@@ -1,5 +1,6 @@
 """All the cases of one side on one shape, which is loaded once."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ def _measured(side: Side, case: Case, folder: Path, seconds: float) -> tuple[dic
 
 def measure(name: str, cases: Sequence[Case], folder: Path, seconds: float, results: Results) -> None:
     side = here(SIDES[name].module, "load", cases[0].shape, folder)
+    gc.freeze()  # or each collection would walk all that the libraries imported, on the clock
     for case in cases:
         try:
             row, answer = _measured(side, case, folder, seconds)
@@ -47,3 +49,4 @@ def measure(name: str, cases: Sequence[Case], folder: Path, seconds: float, resu
             results.record_failure(case, name, error)
         else:
             results.record(case, name, row, answer)
+    gc.unfreeze()

@@ -23,6 +23,7 @@ from experiments.benchmarks.peer import DEVICE, Change, Pass, Peer, fastest
 Heads = Float[Tensor, "rows heads tokens head_width"]
 Function = Callable[[Tensor], Tensor]
 _TYPICAL_ROWS = 256
+_SMALL_PRODUCT = 2**20  # multiplications, below which a call to oneDNN costs more than it saves
 
 
 @dataclasses.dataclass
@@ -61,7 +62,15 @@ def _default_product(matrix: Float[Tensor, "outputs inputs"], bias: Tensor | Non
 def _onednn_product(matrix: Float[Tensor, "outputs inputs"], bias: Tensor | None = None) -> Function:
     """With packed weights, by the operators that `torch.compile` emits for a frozen model."""
     packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _TYPICAL_ROWS)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+    fewest_rows = _SMALL_PRODUCT // matrix.numel()
+    small = _default_product(matrix, bias) if fewest_rows > 8 else None
+
+    def product(x: Tensor) -> Tensor:
+        if small and x.shape[:-1].numel() < fewest_rows:
+            return small(x)
+        return torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+    return product
 
 
 def _faster_product(matrix: Float[Tensor, "outputs inputs"]) -> Callable[..., Function]:
