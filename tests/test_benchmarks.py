@@ -79,7 +79,7 @@ def test_a_peer_that_skips_a_block_is_an_error_in_each_of_its_rows(out, monkeypa
     monkeypatch.setattr(
         HandWritten, "_run_block", lambda self, index, h, *rest: h + 0 if index else run_block(self, index, h, *rest)
     )
-    with pytest.raises(SystemExit, match="an error: 6$"):
+    with pytest.raises(SystemExit, match=r"an error: 6$"):
         benchmark(
             out, "--peers hand-written --again hand-written --workloads rides edited-rides teleports repair features"
         )
@@ -90,7 +90,7 @@ def test_a_peer_that_skips_a_block_is_an_error_in_each_of_its_rows(out, monkeypa
 
 def test_a_side_that_cannot_load_leaves_error_rows_that_the_next_run_retries(out, monkeypatch):
     flags = "--peers hand-written --workloads teleports"
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="an error: 1$"):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"an error: 1$"):
         patch.setattr("experiments.benchmarks.peer_hand_written.load", lambda *_: 1 / 0)
         benchmark(out, f"{flags} --again hand-written")
     assert speeds(out).error.dropna().tolist() == ["ZeroDivisionError: division by zero"]
