@@ -11,7 +11,7 @@ import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.intervals import bootstrap
 from wmjax.measures.geometry import read_coordinates
-from wmjax.report import Finding, figures
+from wmjax.report import Finding, figures, maps
 from wmjax.world.graph import heading
 
 
@@ -33,7 +33,7 @@ def run(study: wm.Study) -> Finding:
         np.array([-np.square(guesses["trained", each] - truth)[~held_out].mean() for each in study.layers])
     )
 
-    figure, (curve, *maps) = figures.panels(4, size=(3.1, 4.2))
+    figure, (curve, *panels) = figures.panels(4, size=(3.1, 4.2))
     figures.curves(curve, table, "layer", controls=["longitude, untrained", "latitude, untrained"])
     curve.set(title="(a) Held-out fit", ylabel="R²", ylim=(max(-1, min(0, table.low.min())), 1.02))
     along = truth @ heading(np.array(study.taxi.world.long_axis))
@@ -43,7 +43,7 @@ def run(study: wm.Study) -> Finding:
         f"(c) Trained, layer {layer}": guesses["trained", layer],
         f"(d) Untrained, layer {layer}": guesses["untrained", layer],
     }
-    for ax, (title, metres) in zip(maps, shown.items(), strict=True):
+    for ax, (title, metres) in zip(panels, shown.items(), strict=True):
         ax.scatter(*metres.T / 1000, s=5, c=np.array([figures.BLUE, figures.ORANGE, figures.PURPLE])[band])
         ax.set(title=title, xlim=(-limit[0], limit[0]), ylim=(-limit[1], limit[1]))
         maps.map_axes(ax)

@@ -31,7 +31,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="module", autouse=True)
 def _optimise_only_long_work(request):
     """Most tests run tiny models, for which optimising the machine code takes longer than running it."""
-    jax.config.update("jax_disable_most_optimizations", request.path.stem.removeprefix("test_") not in LONG_WORK)
+    plain = request.path.stem.removeprefix("test_") not in LONG_WORK
+    jax.config.update("jax_disable_most_optimizations", plain)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(plain)  # for subprocesses
 
 
 @pytest.fixture

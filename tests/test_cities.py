@@ -345,7 +345,7 @@ def test_a_folder_called_maze_is_read_unless_a_seed_asks_for_a_new_one(command, 
 
 
 def test_a_world_whose_picture_fails_is_not_written(refusal, tmp_path, monkeypatch):
-    def no_space(*arguments):
+    def no_space(*arguments, **options):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", no_space)

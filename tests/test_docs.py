@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 
+import networkx as nx
 import pytest
 
 import wmjax as wm
@@ -29,6 +30,24 @@ def test_the_command_examples(command, tmp_path, monkeypatch):
         "causal",
         "stress",
     ]
+
+
+def test_the_tutorial(command, town, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = nx.DiGraph(zip(*town.streets()[::2], strict=True))
+    for column, name in enumerate(("y", "x")):
+        nx.set_node_attributes(graph, dict(enumerate(town.lat_lon[:, column].tolist())), name)
+    nx.write_graphml(graph, "city.graphml")
+    briefly = "--steps 400 --layers 2 --width 32 --batch 32"
+    for line in "".join(blocks("docs/tutorial.md", "sh")).replace("--minutes 10", briefly).splitlines():
+        command(*shlex.split(line)[1:])
+    names = {}
+    for block in blocks("docs/tutorial.md", "python"):
+        exec(block, names)
+    assert names["scores"].low.max() > names["scores"].control_high.max() + 0.2
+    change = names["grid"].differences("arrived", against={"condition": "control"}).groupby("gain").value.max()
+    assert change[0.0] == 0 and change[2.0] < 0
+    assert "control & arrived" in (tmp_path / "arrivals.tex").read_text() and (tmp_path / "failures.png").exists()
 
 
 def test_the_training_examples(command, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import dataclasses
 import gc
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import wmjax as wm
-from wmjax.engine import job, running, seating
+from wmjax.engine import batching, job, running, seating
 from wmjax.model.checkpoint import checksum
 from wmjax.reductions import argmax
 
@@ -84,10 +85,50 @@ def test_bfloat16_rounds_a_little_and_its_cache_agrees_with_a_replay(taxi):
     assert checksum(rounded.with_precision("float32").model) == checksum(taxi.model)
 
 
+def test_a_label_that_looks_along_its_ride_never_sees_another(taxi):
+    rides, n = taxi.walks(40), taxi.world.n_nodes
+    by_origin = wm.features.diff_means(taxi, rides, lambda state: jnp.where(state.depth >= 1, state.node[:, :1], -1))
+    np.testing.assert_array_equal(by_origin.count, np.bincount(rides.origin, rides.n_moves, n))
+    with pytest.raises(wm.InputError, match="used NumPy on the state"):
+        wm.features.diff_means(taxi, rides, lambda state: np.arange(n)[state.node])
+
+
+def test_nan_is_never_taken_for_a_move_and_stays_in_its_own_ride(taxi):
+    @wm.edit
+    def spoil(h, at, *, scale):
+        return jnp.where(at.state.ride == 2, h * scale / scale, h)
+
+    def driven_on(taxi, rides, scale):
+        return {"on_graph": wm.rollout(taxi, rides, edits=[spoil(scale=scale).at(1)]).on_graph}
+
+    def branched(taxi, rides, scale):
+        top = wm.top_token().at_logits()
+        return {"top": wm.branch(taxi, wm.fork(taxi, rides), [top], edits=[spoil(scale=scale).at(1)])[0]}
+
+    rides, edits = ragged_prompts(taxi).resized(12), [spoil(scale=0.0).at(1).when(2)]
+    with pytest.raises(wm.InputError, match="ride 3: the logits are NaN after 2 moves"):
+        wm.drive(taxi, rides, edits=edits)
+    (top,) = wm.replay(taxi, rides, [wm.top_token().at_logits()], edits=edits)
+    assert np.argwhere(top < 0).tolist() == [[2, 3]]
+    for trial in (driven_on, branched):
+        with pytest.raises(wm.InputError, match=r"NaN at model, scale = 0\.0;"):
+            wm.sweep(trial, taxi, rides, scale=[1.0, 0.0])
+
+
+def test_an_edit_follows_a_variable_that_is_bound_anew(taxi):
+    @wm.edit
+    def set_to_gain(h, at):
+        return 0 * h + gain
+
+    for gain in (1.0, 2.0):
+        (states,) = wm.replay(taxi, ragged_prompts(taxi), [wm.activations().at(0)], edits=[set_to_gain().at(0)])
+        assert states.max() == gain
+
+
 def test_a_job_that_cannot_fit_is_refused_with_the_estimate(taxi, monkeypatch):
     with pytest.raises(wm.InputError, match=r"GB for each batch of 16,000,000; the device has"):
         wm.drive(taxi.replace(longest_walk=17), taxi.stress_pairs(3), batch_size=16_000_000)
-    monkeypatch.setattr(job, "MAX_RECORDED_BYTES", 1000)
+    monkeypatch.setattr(batching, "MAX_RESULT_BYTES", 1000)
     with pytest.raises(wm.InputError, match="the result would take"):
         wm.drive(taxi, ragged_prompts(taxi), readouts=[LOGITS], max_moves=MAX_MOVES)
 

@@ -110,6 +110,21 @@ def test_an_edit_sees_the_true_state_and_edits_compose_in_order(taxi):
             assert stamped[depth + 1, 0, :4].tolist() == [node + 1, tokens[1] - 9 + 1, depth + 1, 2 + 1]
 
 
+def test_a_scrambled_edit_keeps_its_places_its_norms_and_its_angles(taxi):
+    @wm.edit
+    def double(h, at):
+        return 2 * h
+
+    rides, edit = ragged_prompts(taxi), double().at(1).when([0, 2])
+    plain, real, control, other = (
+        wm.replay(taxi, rides, [wm.activations().at(1)], edits=edits)[0].reshape(-1, WIDTH)
+        for edits in ([], [edit], [edit.scrambled()], [edit.scrambled(1)])
+    )
+    real, control, other = real - plain, control - plain, other - plain
+    np.testing.assert_allclose(control @ control.T, real @ real.T, rtol=1e-4, atol=1e-3)
+    assert np.abs(control - real).max() > 1 and np.abs(control - other).max() > 1
+
+
 class TestBranch(chex.TestCase):
     @pytest.fixture(autouse=True)
     def _taxi(self, taxi):

@@ -6,10 +6,10 @@ from jaxtyping import Array, Float, Int
 
 
 def argmax(scores: Float[Array, "*shape n"]) -> Int[Array, "*shape"]:
-    """`jnp.argmax` over the last axis, as two passes that vectorise. Its single pass does not."""
-    n = scores.shape[-1]
-    beaten = scores < scores.max(axis=-1, keepdims=True)
-    return jnp.where(beaten, n, jnp.arange(n, dtype=jnp.float32)).min(axis=-1).astype(jnp.int32)
+    """`jnp.argmax` over the last axis, as two passes that vectorise. Its single pass does not. NaN gives -1."""
+    n, top = scores.shape[-1], scores.max(axis=-1, keepdims=True)
+    first = jnp.where(scores == top, jnp.arange(n, dtype=jnp.float32), n).min(axis=-1).astype(jnp.int32)
+    return jnp.where(first == n, -1, first)
 
 
 def fused_sum(x: Array, axis: int) -> Array:

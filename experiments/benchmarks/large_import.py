@@ -1,32 +1,19 @@
 """TaxiGPT's shape with random weights, from its checkpoint to a table."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
 
-from experiments.benchmarks.processes import alone
+from experiments.benchmarks.processes import alone, measured
 from wmjax.cli import run_script
 from wmjax.files import write_text
 
 _TABLE = "--only decode angle d90 legal stress next_token --budget 0.001"
 
 
-def _measured(*arguments: object) -> dict[str, object]:
-    began, command = time.perf_counter(), [sys.executable, "-m", "wmjax", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    if status:
-        raise RuntimeError(f"wmjax {arguments[0]} failed")
-    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    return {
-        "command": arguments[0],
-        "seconds": round(time.perf_counter() - began),
-        "peak_gigabytes": round(gigabytes, 1),
-    }
+def _measured(command: str, *arguments: object) -> dict[str, object]:
+    return {"command": command} | measured(["-m", "wmjax", command, *map(str, arguments)])
 
 
 def large_import(*, world: Path, out: Path, layers: int = 48, width: int = 1600, heads: int = 25) -> None:

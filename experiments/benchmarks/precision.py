@@ -29,7 +29,9 @@ def _illegal_probabilities(studies: list[wm.Study]) -> pd.DataFrame:
     state = wm.follow(first.world, rides)
 
     def illegal(study: wm.Study) -> Float[np.ndarray, "states"]:
-        return wm.replay(study.taxi, rides, [chances(first.world.legal)])[0]["p_illegal"][state.live & (state.depth >= 0)]
+        return wm.replay(study.taxi, rides, [chances(first.world.legal)])[0]["p_illegal"][
+            state.live & (state.depth >= 0)
+        ]
 
     exact, rounded = map(illegal, studies)
     states = pd.DataFrame({"exact": exact, "rounded": rounded, "error": np.abs(rounded / exact - 1)})

@@ -1,7 +1,11 @@
-"""Calls into this package's modules by name, so that the caller imports neither JAX nor PyTorch."""
+"""Work in other processes, so that the caller imports neither JAX nor PyTorch."""
 
 import importlib
 import multiprocessing
+import os
+import subprocess
+import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -14,3 +18,14 @@ def alone(module: str, function: str, *arguments: Any) -> Any:
     """In a fresh process, so that the libraries share no threads or memory."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(here, module, function, *arguments).result()
+
+
+def measured(arguments: list[str], **options: Any) -> dict[str, float]:
+    """Wall-clock time and peak memory of Python with these arguments."""
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, **options)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"python {' '.join(arguments)} failed")
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {"seconds": round(time.perf_counter() - began, 1), "peak_gigabytes": round(gigabytes, 1)}

@@ -11,9 +11,11 @@ import numpy as np
 
 from wmjax import hosts, runtime
 from wmjax.errors import InputError
+from wmjax.model import Model, Taxi
 
 Result = TypeVar("Result")
 
+MAX_RESULT_BYTES = 8 * 1024**3
 _MEMORY_SHARE = 0.5
 _MOST_CPU_LANES = 4
 _SMALL_MODEL_BYTES, _LARGE_MODEL_BYTES = 2**25, 2**31
@@ -56,6 +58,22 @@ def batch_size_for(n: int, most: int, model_bytes: int) -> int:
     fewest = 32 if model_bytes < _SMALL_MODEL_BYTES else 8  # there, filler costs less than another compilation
     per_lane = max(fewest, -(-n // n_lanes(model_bytes)))
     return min(1 << (per_lane - 1).bit_length(), 1 << (most.bit_length() - 1))
+
+
+def token_bytes(taxi: Taxi) -> int:
+    """What a token takes apart from its cache: its residual at every layer, one block's work, and the logits."""
+    return 4 * ((taxi.n_layers + 12) * taxi.model.width + 2 * taxi.model.vocabulary)
+
+
+def prepared_bytes(taxi: Taxi) -> int:
+    """What the model's `prepare` adds for each ride, such as the ideal driver's plan."""
+    one, two = (n_bytes(_prepared.eval_shape(taxi.model, np.zeros(n, np.int32))) for n in (1, 2))
+    return two - one
+
+
+@jax.jit
+def _prepared(model: Model, goals: np.ndarray) -> Model:
+    return model.prepare(goals)
 
 
 def n_bytes(tree: Any) -> int:

@@ -1,5 +1,6 @@
 """Edits as values. Only the function and the site are compiled in; the rest is data for `vmap`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from wmjax.draws import key_for
+from wmjax.engine.closures import AsDefined
 from wmjax.engine.hooks import At, Hook, Integers, PerRide, integers, over_tokens
 from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError
@@ -39,6 +42,13 @@ class Edit(Hook):
             raise InputError(f"a mask must hold booleans, not {dtype}")
         return self.replace(mask=mask)
 
+    def scrambled(self, seed: int | Array = 0) -> Self:
+        """Its matched control: the same change, with its coordinates shuffled and their signs drawn at random.
+
+        That keeps the norm of every change, and the angles between them.
+        """
+        return self.replace(function=_Scrambled(self.function), settings=self.settings | {"scrambling": seed})
+
     def apply(self, layer: int, h: Residual, state: State) -> Residual:
         here = jnp.any(self.placed_layers() == layer)
 
@@ -48,13 +58,25 @@ class Edit(Hook):
         return jax.lax.cond(anywhere(here), edited, lambda h: h, h)
 
 
+@dataclasses.dataclass(frozen=True)  # equal ones share a compilation
+class _Scrambled:
+    function: Callable[..., Vector]
+
+    __name__ = property(lambda self: self.function.__name__)
+
+    def __call__(self, h: Vector, at: At, *, scrambling: Array, **settings: Any) -> Vector:
+        draws = jax.random.normal(key_for(scrambling, "scramble"), h.shape)
+        change = self.function(h, at, **settings) - h
+        return h + change[jnp.argsort(jnp.abs(draws))] * jnp.where(draws < 0, -1, 1)
+
+
 @jax.jit  # traced once, not once a layer
 def _edit_tokens(edit: Edit, layer: int, h: Residual, state: State) -> Residual:
     def one_token(edit: Edit, h: Vector, state: State) -> Vector:
         new = edit.function(h, At(jnp.asarray(layer), state), **edit.settings)
         if jnp.shape(new) != h.shape:
             raise InputError(f"the edit {edit.function.__name__} returned shape {jnp.shape(new)}, not {h.shape}")
-        chosen = jnp.array(True) if edit.depths is None else jnp.any(edit.depths == state.depth)
+        chosen = state.live & (True if edit.depths is None else jnp.any(edit.depths == state.depth))
         if edit.mask is not None:
             chosen &= edit.mask.at[state.position].get(mode="fill", fill_value=False) if edit.mask.ndim else edit.mask
         return jnp.where(chosen, new, h).astype(h.dtype)
@@ -67,7 +89,7 @@ def edit(function: Callable[..., Vector]) -> Callable[..., Edit]:
 
     @functools.wraps(function)
     def make(**settings: Any) -> Edit:
-        return Edit(function, settings)
+        return Edit(AsDefined.now(function), settings)
 
     return make
 

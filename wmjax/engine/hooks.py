@@ -1,7 +1,8 @@
 """What edits and readouts share: a static function of one vector, with its settings as data."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self, get_args
 
 import jax
@@ -63,6 +64,17 @@ def require_fitted_for(taxi: Taxi, tree: Any) -> None:
     parts = jax.tree.leaves(tree, is_leaf=lambda node: hasattr(node, "require_for"))
     for fitted in {id(part): part for part in parts if hasattr(part, "require_for")}.values():
         fitted.require_for(taxi)
+
+
+@contextlib.contextmanager
+def explaining_tracers() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.TracerArrayConversionError as error:
+        raise InputError(
+            "an edit, readout, label or trial used NumPy on the state or the activations, which are traced there; "
+            "use jax.numpy, and pass your arrays as settings or wrap them in jnp.asarray"
+        ) from error
 
 
 def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> Any:

@@ -11,24 +11,23 @@ import numpy as np
 
 from wmjax import progress, runtime
 from wmjax.engine import batching
-from wmjax.engine.hooks import for_rows, require_fitted_for
+from wmjax.engine.hooks import explaining_tracers, for_rows, require_fitted_for
 from wmjax.engine.readouts import Totals
 from wmjax.engine.seating import EMPTY, Seats
 from wmjax.errors import InputError
 from wmjax.model import Taxi
 from wmjax.rides import Rides
 
-MAX_RECORDED_BYTES = 8 * 1024**3
 _LARGE_TOTALS = 2**22  # bytes
 _LONGEST_RUN = 16  # batches whose large totals add up on the device, in float32, before the host takes them
 
-Program = Callable[[Taxi, Rides, Any], Any]
+OneBatch = Callable[[Taxi, Rides, Any], Any]
 """Of one batch and the job's settings. It gives `Totals`, and arrays with one row a ride."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    program: Program
+    program: OneBatch
     taxi: Taxi
     rides: Rides
     settings: Any
@@ -39,6 +38,7 @@ class Job:
         """`seat(size)` places the rides in batches of `size` rows."""
         require_fitted_for(self.taxi, self.settings)
         held, n = batching.n_bytes((self.taxi, self.settings)), len(self.rides)
+        bytes_per_row += batching.prepared_bytes(self.taxi)
 
         def size_for(bytes_per_row: int, bytes_held: int) -> int:
             most = batching.rows_that_fit(bytes_per_row, bytes_held, enough_on_cpu, batch_size or 1)
@@ -46,12 +46,13 @@ class Job:
 
         # What the readouts give is known once the program is traced, which the first batch would do anyway.
         seats = seat(size := size_for(bytes_per_row, held))
-        result = jax.eval_shape(self.program, self.taxi, *self._batch(self.settings, seats[0]))
+        with explaining_tracers():
+            result = jax.eval_shape(self.program, self.taxi, *self._batch(self.settings, seats[0]))
         totals, recorded = _split(result)
-        if (n_bytes := batching.n_bytes(recorded) / seats.shape[1] * n) > MAX_RECORDED_BYTES:
+        if (n_bytes := batching.n_bytes(recorded) / seats.shape[1] * n) > batching.MAX_RESULT_BYTES:
             raise InputError(
                 f"the result would take {n_bytes / 1024**3:,.0f} GiB, over the limit of "
-                f"{MAX_RECORDED_BYTES // 1024**3}; reduce the readouts with total_by, or use fewer rides at a time"
+                f"{batching.MAX_RESULT_BYTES >> 30}; reduce the readouts with total_by, or use fewer rides at a time"
             )
         fitting = size_for(bytes_per_row + 2 * batching.n_bytes(recorded) // size, held + 2 * batching.n_bytes(totals))
         runs = _in_runs(seats if fitting == size else seat(fitting), totals, held)
@@ -73,7 +74,7 @@ class Job:
         return totals, [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
-def _adding(program: Program, totals: list[Totals], taxi: Taxi, rides: Rides, settings: Any) -> tuple[Any, Any]:
+def _adding(program: OneBatch, totals: list[Totals], taxi: Taxi, rides: Rides, settings: Any) -> tuple[Any, Any]:
     more, recorded = _split(program(taxi, rides, settings))
     return jax.tree.map(jnp.add, totals, more), recorded
 

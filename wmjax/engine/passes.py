@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from wmjax.engine import nan_watch
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward, within_rides
 from wmjax.engine.hooks import PATTERN, Hook, require_one_per_ride
@@ -66,10 +67,12 @@ def read_in_twos(taxi: Taxi, rides: Rides, hooks: tuple[Sequence[Edit], Sequence
     apart, column = follow(taxi.world, rides), jnp.arange(rides.tokens.shape[1])
     taken = apart.live[::2].sum(axis=1, keepdims=True)
     second = column >= taken
-    state = take(apart, (2 * jnp.arange(len(taken))[:, None] + second, column - taken * second))
+    source = 2 * jnp.arange(len(taken))[:, None] + second, column - taken * second
+    # A label gets whole rows, and may look along them, so it must see the rides apart.
+    readouts = [each.with_labels_of(apart, source) for each in hooks[1]]
     offset = jnp.stack([0 * taken, taken], axis=1).reshape(-1, 1)
     place = jnp.arange(len(rides))[:, None] // 2, jnp.where(apart.live, column + offset, len(column))
-    values = _read_states(taxi.model.prepare(rides.goal), state, hooks[1], hooks[0])
+    values = _read_states(taxi.model.prepare(rides.goal), take(apart, source), readouts, hooks[0])
     return [
         each if isinstance(each, Totals) else jax.tree.map(lambda x: x.at[place].get(mode="fill", fill_value=0), each)
         for each in values
@@ -91,7 +94,9 @@ def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Se
     Recorded values have no token axis.
     """
     require_usable(taxi, *prefix.rides.tokens.shape, *edits, *readouts)
-    return _branch(taxi, prefix, tuple(readouts), tuple(edits))
+    values, broken = _branch(taxi, prefix, tuple(readouts), tuple(edits))
+    nan_watch.note(broken)
+    return values
 
 
 def _deepest(model: Model, readouts: Sequence[Readout]) -> Int[Array, ""]:
@@ -135,7 +140,9 @@ def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
 
 @jax.jit
 @full_precision
-def _branch(taxi: Taxi, prefix: Prefix, readouts: tuple[Readout, ...], edits: tuple[Edit, ...]) -> list[Any]:
+def _branch(
+    taxi: Taxi, prefix: Prefix, readouts: tuple[Readout, ...], edits: tuple[Edit, ...]
+) -> tuple[list[Any], Array]:
     model, state = taxi.model.prepare(prefix.rides.goal), prefix.state
 
     def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, None]:
@@ -148,5 +155,9 @@ def _branch(taxi: Taxi, prefix: Prefix, readouts: tuple[Readout, ...], edits: tu
     first = jnp.concatenate([jnp.array([model.n_layers + 1]), *starts]).min()
     layer = jnp.arange(model.n_layers + 1)
     needed = None if reads(readouts, PATTERN) else (layer >= first) & (layer <= _deepest(model, readouts))
-    values = read_all(readouts, model, forward(model, state, attention, edits, needed, prefix.residuals), state)
-    return [each if isinstance(each, Totals) else jax.tree.map(lambda x: x[:, 0], each) for each in values]
+    result = forward(model, state, attention, edits, needed, prefix.residuals)
+    values = read_all(readouts, model, result, state)
+    # NaN spreads over the whole vector in the next block, and only the last layer has none.
+    spread = [h[..., 0] for h in result.activations["resid_post"]]
+    broken = jnp.isnan(sum(spread, result.last.sum(axis=-1)))
+    return [each if isinstance(each, Totals) else jax.tree.map(lambda x: x[:, 0], each) for each in values], broken

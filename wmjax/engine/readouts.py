@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
+from wmjax.engine.closures import AsDefined
 from wmjax.engine.forward import Pass
 from wmjax.engine.hooks import PATTERN, At, Hook, over_tokens
 from wmjax.model import Model
@@ -22,7 +23,11 @@ Label = Callable[[State], Int[Array, "*shape"]]
 
 
 def as_data(label: Label) -> Label:
-    return label if isinstance(label, Partial) else Partial(label)
+    return label if isinstance(label, Partial) else Partial(AsDefined.now(label))
+
+
+def _given(labels: Array, state: State) -> Array:
+    return labels
 
 
 def _along(flags: Array, values: Array) -> Array:
@@ -66,6 +71,14 @@ class Readout(Hook):
         """
         return self.replace(label=as_data(label), classes=classes, outer=outer)
 
+    def with_labels_of(self, state: State, source: tuple[Array, Array]) -> Self:
+        """For tokens that were moved here from the places `source` in `state`."""
+        return self if self.label is None else self.replace(label=Partial(_given, self._labels(state)[source]))
+
+    def _labels(self, state: State) -> Int[Array, "rides tokens"]:
+        assert self.label is not None
+        return jnp.where(state.live, jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state), jnp.int32), -1)
+
     def require_within(self, n_layers: int) -> None:
         if self.site != LOGITS:
             super().require_within(n_layers)
@@ -96,9 +109,7 @@ class Readout(Hook):
         return jax.tree.map(lambda x: jnp.where(_along(state.live, x), x, jnp.zeros((), x.dtype)), values)
 
     def _total(self, values: Any, state: State) -> Totals:
-        assert self.label is not None
-        label_of = jax.tree.map(jnp.asarray, self.label)
-        label = jnp.where(state.live, jnp.asarray(label_of(state), jnp.int32), -1).reshape(-1)
+        label = self._labels(state).reshape(-1)
 
         def total(x: Array) -> Array:
             flat = x.reshape(-1, *x.shape[2:]).astype(jnp.promote_types(x.dtype, jnp.int32))
@@ -117,7 +128,7 @@ def readout(function: Callable[..., Any]) -> Callable[..., Readout]:
 
     @functools.wraps(function)
     def make(**settings: Any) -> Readout:
-        return Readout(function, settings)
+        return Readout(AsDefined.now(function), settings)
 
     return make
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from wmjax.draws import key_for
+from wmjax.engine import nan_watch
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward
 from wmjax.engine.hooks import PATTERN, for_rows
@@ -23,11 +24,12 @@ from wmjax.model.attention import Pattern
 from wmjax.model.cache import Cache
 from wmjax.model.interface import Heads
 from wmjax.pytree import Pytree, take
-from wmjax.rides import END, Outcome, Rides, State
+from wmjax.rides import END, N_ACTIONS, Outcome, Rides, State
 from wmjax.rides.state import start, step
 from wmjax.settings import MAX_SEED
 
 _PAPER_MAX_MOVES = 128
+_NO_WORD = 2**31 - 1
 
 
 class Driven(Pytree):
@@ -35,6 +37,7 @@ class Driven(Pytree):
     outcome: Int[Array | np.ndarray, "rides"]
     node: Int[Array | np.ndarray, "rides"]  # where each ride ended
     readouts: list[Any]
+    broken: Bool[Array | np.ndarray, "rides"]  # ended as illegal by NaN logits; `drive` and `sweep` raise instead
 
     @property
     def on_graph(self) -> Bool[Array | np.ndarray, "rides"]:
@@ -67,7 +70,9 @@ def rollout(
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     require_drivable(taxi, len(prompts), edits, readouts, policy, max_moves, seed)
     policy = Sample() if policy is None else policy
-    return drive_batch(taxi, prompts, tuple(edits), tuple(readouts), policy, seed, max_moves)
+    driven = drive_batch(taxi, prompts, tuple(edits), tuple(readouts), policy, seed, max_moves)
+    nan_watch.note(driven.broken)
+    return driven
 
 
 def require_drivable(
@@ -85,10 +90,10 @@ def require_drivable(
             f"{taxi.card.name} reads {taxi.model.context} tokens, so 0 to {taxi.model.context - 2} moves"
         )
     require_usable(taxi, n_rides, max_moves + 2, *edits, *readouts)
-    if isinstance(seed, int):
-        require_between("seed", seed, 0, MAX_SEED)
-    if isinstance(policy, Sample) and isinstance(policy.temperature, int | float):
-        require_between("temperature", policy.temperature, 0, 1000)
+    if isinstance(seed, int | np.integer):
+        require_between("seed", int(seed), 0, MAX_SEED)
+    if isinstance(policy, Sample) and isinstance(policy.temperature, int | float | np.number):
+        require_between("temperature", float(policy.temperature), 0, 1000)
 
 
 class _Loop(Pytree):
@@ -127,7 +132,9 @@ def drive_batch(
         return _merged(loop, rows, finish(_narrowed(loop, rows), for_rows(hooks, rows), narrower[1:]))
 
     loop = finish(_first_loop(taxi, prompts, max_moves), (edits, readouts), narrower)
-    return Driven(loop.rides, loop.state.outcome, loop.state.node, loop.readings)
+    return Driven(
+        loop.rides, loop.state.outcome, loop.state.node, loop.readings, (loop.rides.tokens == _NO_WORD).any(axis=1)
+    )
 
 
 def _read_token(
@@ -159,7 +166,8 @@ def _advance(
     state, rides, slot, rows = loop.state, loop.rides, loop.state.position + 1, jnp.arange(len(loop.rides))
     logits, cache, values = _read_token(taxi.model, edits, readouts, loop)
     given = slot < rides.length  # a longer prompt is fed along with the others' own moves
-    token = jnp.where(given, rides.tokens[rows, slot], jax.vmap(choose)(logits, state))
+    chosen = jnp.where(jnp.isnan(logits[:, :N_ACTIONS]).any(axis=1), _NO_WORD, jax.vmap(choose)(logits, state))
+    token = jnp.where(given, rides.tokens[rows, slot], chosen)
     present = state.live & (given | (state.depth < max_moves) | (token >= END))
     column = jnp.where(present, slot, rides.tokens.shape[1])
     tokens = jnp.asarray(rides.tokens).at[rows, column].set(token, mode="drop")

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from wmjax.engine import seating
+from wmjax.engine import batching, seating
 from wmjax.engine.edits import Edit
 from wmjax.engine.hooks import PATTERN, per_ride_values
-from wmjax.engine.job import Job, Program, is_totals
+from wmjax.engine.job import Job, OneBatch, is_totals
+from wmjax.engine.nan_watch import ADVICE
 from wmjax.engine.passes import branch, fork, read, read_in_twos, require_usable
 from wmjax.engine.policies import Policy, Sample
 from wmjax.engine.readouts import Readout, Totals, reads
@@ -52,7 +53,10 @@ def drive(
     # Every prompt gets the same width, so that their lengths do not cause a compilation.
     job = Job(_Drive(max_moves, narrows), taxi, prompts.resized(max_moves + 3), settings)
     seat = functools.partial(seating.in_order, len(prompts))
-    return job.run("Driving", seat, int(cache) + _token_bytes(taxi), _CPU_RIDES, batch_size)
+    driven = job.run("Driving", seat, int(cache) + batching.token_bytes(taxi), _CPU_RIDES, batch_size)
+    for row in np.flatnonzero(driven.broken)[:1]:
+        raise InputError(f"ride {row + 1}: the logits are NaN after {driven.rides.n_moves[row]} moves; {ADVICE}")
+    return driven
 
 
 def replay(
@@ -95,7 +99,7 @@ def _read_last(taxi: Taxi, rides: Rides, hooks: Hooks) -> list[Any]:
     return branch(taxi, fork(taxi, rides), hooks[1], edits=hooks[0])
 
 
-def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, program: Program, in_twos: bool) -> Any:
+def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, program: OneBatch, in_twos: bool) -> Any:
     taxi.require_readable(rides)
     require_usable(taxi, len(rides), 2, *hooks[0], *hooks[1])
     rides, model = jax.device_get(rides), taxi.model
@@ -113,15 +117,10 @@ def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, prog
     def seat(size: int) -> Seats:
         return seating.in_twos(tokens_read, width, size) if in_twos else seating.in_order(len(rides), size)
 
-    bytes_per_row = _cache_bytes(taxi, width) + width * (_token_bytes(taxi) + 8 * model.n_heads * width)
+    bytes_per_row = _cache_bytes(taxi, width) + width * (batching.token_bytes(taxi) + 8 * model.n_heads * width)
     job = Job(read_in_twos if in_twos else program, taxi, rides, hooks)
     return job.run("Replaying", seat, bytes_per_row, max(8, _CPU_TOKENS // width), batch_size)
 
 
 def _cache_bytes(taxi: Taxi, n_tokens: int) -> int:
     return 2 * taxi.n_layers * n_tokens * taxi.model.width * jax.numpy.dtype(taxi.precision).itemsize
-
-
-def _token_bytes(taxi: Taxi) -> int:
-    """Its residual at every layer, one block's work, and the logits."""
-    return 4 * ((taxi.n_layers + 12) * taxi.model.width + 2 * taxi.model.vocabulary)

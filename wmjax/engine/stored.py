@@ -12,6 +12,7 @@ from jaxtyping import Int
 
 from wmjax import hosts, progress
 from wmjax.engine.axes import CHECKPOINT
+from wmjax.engine.batching import MAX_RESULT_BYTES
 from wmjax.engine.grid import Grid
 from wmjax.errors import InputError
 from wmjax.files import (
@@ -26,7 +27,7 @@ from wmjax.files import (
 
 FORMAT = 1
 MANIFEST = "sweep.json"
-MAX_RESULT_BYTES = 8 * 1024**3
+
 Cells = Int[np.ndarray, "cells"]  # places in the row-major order of the axes
 Layout = dict[str, Any]  # the manifest's `axes`, `items` and `results`
 
@@ -48,7 +49,9 @@ class Results:
         size = math.prod(map(len, self.axes.values())), layout["items"]
         forms = {name: ((*size, *x["shape"]), np.dtype(x["dtype"])) for name, x in layout["results"].items()}
         if (n_bytes := sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms.values())) > MAX_RESULT_BYTES:
-            raise InputError(f"the sweep's results would take {n_bytes / 1024**3:,.0f} GiB; the limit is 8 GiB")
+            raise InputError(
+                f"the results would take {n_bytes / 1024**3:,.0f} GiB; the limit is {MAX_RESULT_BYTES >> 30} GiB"
+            )
         self.values = {name: np.empty(*form) for name, form in forms.items()}
         self.done = np.zeros(size, bool)
 

@@ -15,6 +15,7 @@ from wmjax import progress, runtime
 from wmjax.engine import batching, seating, stored
 from wmjax.engine.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
 from wmjax.engine.grid import Grid
+from wmjax.engine.nan_watch import ADVICE
 from wmjax.engine.program import Program, data_of
 from wmjax.engine.trial import BoundTrial, Prepare, Trial
 from wmjax.errors import InputError, require_between
@@ -68,20 +69,24 @@ def sweep(
             if len(maps) > 1:
                 raise InputError(f"{model.card.name} has another map than the checkpoints before it")
             fitted = dict(shared(model) if callable(shared) else shared or {})
-            job = BoundTrial(trial, prepare, model, items, fitted, own, fresh)
-            layout = stored.layout_of(labels, job.n_items, job.dry_run[0])
+            bound = BoundTrial(trial, prepare, model, items, fitted, own, fresh)
+            layout = stored.layout_of(labels, bound.n_items, bound.dry_run[0])
             results = results or stored.Results(layout)
             if layout != results.layout:
                 raise InputError(f"the trial's results for {model.card.name} have other shapes than those before")
             if folder is not None:
-                folder.begin(number, layout, job.settings(layout))
+                folder.begin(number, layout, bound.settings(layout))
                 folder.resume(results, number)
-            for cells, item_rows, values in _run_parts(job, rows, number * job.n_cells, results.done):
+                if len({each.tobytes() for each in hosts.from_each(np.packbits(results.done))}) > 1:
+                    raise InputError(
+                        f"{out}: the hosts see different parts in it; they need one folder that all can read"
+                    )
+            for cells, item_rows, values in _run_parts(bound, rows, number * bound.n_cells, results.done):
                 results.put(cells, item_rows, values)
                 if folder is not None:
                     folder.write(number, cells, item_rows, values)
             precisions.append(model.precision)
-            del model, fitted, job  # before the next one is loaded
+            del model, fitted, bound  # before the next one is loaded
     assert results is not None
     return results.grid(precisions)
 
@@ -98,35 +103,35 @@ class _Part(NamedTuple):
     calls: list[_Call]
 
 
-def _sizes(job: BoundTrial, rows: int | None) -> tuple[int, int]:
+def _sizes(bound: BoundTrial, rows: int | None) -> tuple[int, int]:
     """Items and cells in one call."""
-    taxi_bytes, held = batching.n_bytes(job.taxi), batching.n_bytes((job.shared, job.looped))
-    rows = rows or batching.rows_that_fit(job.dry_run[1], taxi_bytes + held, _CPU_ROWS)
-    together = math.prod(len(values) for name, values in job.mapped.items() if name != "layer")
-    n_items = batching.batch_size_for(job.n_items, min(rows, max(rows // together, rows // 8, 1)), taxi_bytes)
+    taxi_bytes, held = batching.n_bytes(bound.taxi), batching.n_bytes((bound.shared, bound.looped))
+    rows = rows or batching.rows_that_fit(bound.dry_run[1], taxi_bytes + held, _CPU_ROWS)
+    together = math.prod(len(values) for name, values in bound.mapped.items() if name != "layer")
+    n_items = batching.batch_size_for(bound.n_items, min(rows, max(rows // together, rows // 8, 1)), taxi_bytes)
     return n_items, _even_part(together, max(1, rows // n_items))
 
 
 def _run_parts(
-    job: BoundTrial, rows: int | None, first_cell: int, done: np.ndarray
+    bound: BoundTrial, rows: int | None, first_cell: int, done: np.ndarray
 ) -> Iterator[tuple[np.ndarray, slice, dict[str, np.ndarray]]]:
     """Each part that is not `done`: its cells' places in the grid, its items, and its results."""
-    items_at_once, cells_at_once = _sizes(job, rows)
-    places = first_cell + np.arange(job.n_cells).reshape([len(axis.labels) for axis in job.axes.values()])
-    order = [list(job.axes).index(name) for name in (*job.looped, *job.mapped)]
-    places = places.transpose(order).reshape(len(job.variants), -1)
-    columns = [column.ravel() for column in np.meshgrid(*job.mapped.values(), indexing="ij")]
+    items_at_once, cells_at_once = _sizes(bound, rows)
+    places = first_cell + np.arange(bound.n_cells).reshape([len(axis.labels) for axis in bound.axes.values()])
+    order = [list(bound.axes).index(name) for name in (*bound.looped, *bound.mapped)]
+    places = places.transpose(order).reshape(len(bound.variants), -1)
+    columns = [column.ravel() for column in np.meshgrid(*bound.mapped.values(), indexing="ij")]
     chunks = [(rows, (rows != seating.EMPTY).sum()) for rows in seating.in_order(places.shape[1], cells_at_once)]
     calls = [_Call(variant, *chunk) for variant, chunk in itertools.product(range(len(places)), chunks)]
 
     def cells_of(part: _Part) -> np.ndarray:
         return np.concatenate([places[call.variant, call.rows[: call.n_real]] for call in part.calls])
 
-    parts = [each for each in _parts(job, calls, items_at_once) if not done[cells_of(each), each.items].all()]
+    parts = [each for each in _parts(bound, calls, items_at_once) if not done[cells_of(each), each.items].all()]
     if not parts:
         return
-    prepare, trials = job.programs(items_at_once)
-    names, longest = list(trials[0].result), min(len(calls), _CALLS_A_PART) * cells_at_once
+    prepare, trials = bound.programs(items_at_once)
+    names, longest = list(trials[0].result[0]), min(len(calls), _CALLS_A_PART) * cells_at_once
     prepared: dict[tuple[int, int, int], list[Any]] = {}  # of the running wave, on each device
 
     run_once, run_cells = (runtime.outermost_jit(each, static=("program",)) for each in (_run_once, _run_cells))
@@ -136,29 +141,37 @@ def _run_parts(
         for earlier in [each for each in list(prepared) if each[0] < part.wave]:
             prepared.pop(earlier, None)
         if (batch := prepared.get(key)) is None:
-            item_rows = np.minimum(part.items.start + np.arange(items_at_once), job.n_items - 1)
-            batch = data_of(take(job.items, item_rows))
-            batch = prepared[key] = batch if job.prepare is None else run_once(prepare, taxi + batch)
+            item_rows = np.minimum(part.items.start + np.arange(items_at_once), bound.n_items - 1)
+            batch = data_of(take(bound.items, item_rows))
+            batch = prepared[key] = batch if bound.prepare is None else run_once(prepare, taxi + batch)
         made = []
         for variant, cell_rows, n_real in part.calls:
-            leaves = run_cells(trials[variant], taxi + batch + variants[variant], take(columns, cell_rows))
+            *leaves, broken = run_cells(trials[variant], taxi + batch + variants[variant], take(columns, cell_rows))
+            for cell in places[variant, cell_rows[np.asarray(broken)]][:1]:
+                raise InputError(f"the activations are NaN at {_named(bound, cell - first_cell)}; {ADVICE}")
             made.append([np.asarray(x)[:n_real] for x in leaves])
         # Hosts can only exchange parts of one shape.
         return [np.resize(np.concatenate(x), (longest, *x[0].shape[1:])) for x in zip(*made, strict=True)]
 
-    results = batching.in_parallel(work, (data_of(job.taxi), list(map(data_of, job.variants))), parts)
+    results = batching.in_parallel(work, (data_of(bound.taxi), list(map(data_of, bound.variants))), parts)
     for part, leaves in zip(parts, progress.track(results, "Sweeping", len(parts)), strict=True):
         cells, n_items = cells_of(part), part.items.stop - part.items.start
         yield cells, part.items, {name: x[: len(cells), :n_items] for name, x in zip(names, leaves, strict=True)}
 
 
-def _parts(job: BoundTrial, calls: list[_Call], items_at_once: int) -> Iterator[_Part]:
+def _named(bound: BoundTrial, cell: int) -> str:
+    place = np.unravel_index(cell, [len(axis.labels) for axis in bound.axes.values()])
+    values = (f"{name} = {axis.labels[at]}" for (name, axis), at in zip(bound.axes.items(), place, strict=True))
+    return ", ".join([bound.taxi.card.name, *values])
+
+
+def _parts(bound: BoundTrial, calls: list[_Call], items_at_once: int) -> Iterator[_Part]:
     """Each lane keeps to one batch of items until its cells are done, so `prepare` runs once a batch."""
-    n_lanes = batching.n_lanes(batching.n_bytes(job.taxi))
-    starts = range(0, job.n_items, items_at_once)
+    n_lanes = batching.n_lanes(batching.n_bytes(bound.taxi))
+    starts = range(0, bound.n_items, items_at_once)
     for wave, call in itertools.product(range(0, len(starts), n_lanes), range(0, len(calls), _CALLS_A_PART)):
         for start in starts[wave : wave + n_lanes]:
-            items = slice(start, min(start + items_at_once, job.n_items))
+            items = slice(start, min(start + items_at_once, bound.n_items))
             yield _Part(wave, items, calls[call : call + _CALLS_A_PART])
 
 

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wmjax.engine import batching, stored
+from wmjax.engine import batching, nan_watch, stored
 from wmjax.engine.axes import Axis
-from wmjax.engine.hooks import Hook, require_fitted_for
+from wmjax.engine.hooks import Hook, explaining_tracers, per_ride_values, require_fitted_for
 from wmjax.engine.program import Program, digest, form_of, generation, trace
 from wmjax.errors import InputError, require_between
 from wmjax.files import json_checksum
@@ -56,6 +56,8 @@ class BoundTrial:
             for values in itertools.product(*self.looped.values())
         ]
         _require_parameters(self.trial, self.shared, self.axes)
+        if per_ride_values((self.shared, self.looped)):
+            raise InputError("a trial gets a batch of the items, so put an array among them, and per_ride in the trial")
         require_fitted_for(self.taxi, (self.shared, self.looped))
         for hook in jax.tree.leaves((self.shared, self.looped), is_leaf=lambda node: isinstance(node, Hook)):
             if isinstance(hook, Hook) and hook.layers is not None:
@@ -67,13 +69,14 @@ class BoundTrial:
             return trace(prepare, self.taxi, take(self.items, np.zeros(n_items, int)))
 
     def _trace_trial(self, batch: Any, variant: Settings, numbers: Settings | None = None) -> Program:
-        """Of one cell. `numbers` stand in for traced values."""
+        """Of one cell: its results, and whether NaN arose. `numbers` stand in for traced values."""
 
-        def one_cell(taxi: Taxi, batch: Any, variant: Settings, cell: list[Any]) -> dict[str, Any]:
+        def one_cell(taxi: Taxi, batch: Any, variant: Settings, cell: list[Any]) -> tuple[dict[str, Any], Any]:
             settings = variant | dict(zip(self.mapped, cell, strict=True)) | (numbers or {})
-            return _checked(self.trial(taxi, batch, **settings))
+            with nan_watch.watching() as flags:
+                return _checked(self.trial(taxi, batch, **settings)), jnp.any(jnp.array([False, *flags]))
 
-        with generation(self.generation):
+        with generation(self.generation), explaining_tracers():
             return trace(one_cell, self.taxi, batch, variant, [values[0] for values in self.mapped.values()])
 
     def programs(self, n_items: int) -> tuple[Program, list[Program]]:
@@ -93,20 +96,19 @@ class BoundTrial:
         batch, cases = self._trace_prepare(2).result, {}
         for variant, extreme in itertools.product(self.variants, (np.min, np.max)):
             numbers = {name: value for name, value in variant.items() if np.isscalar(value)}
-            numbers |= {name: extreme(values).item() for name, values in self.mapped.items()}
+            numbers |= {name: extreme(values) for name, values in self.mapped.items()}
             cases[form_of(variant), *numbers.values()] = variant, numbers
-        first, *others = programs = [self._trace_trial(batch, *case) for case in cases.values()]
-        if any(x.shape[:1] != (2,) for x in first.result.values()):
+        programs = [self._trace_trial(batch, *case) for case in cases.values()]
+        first, *others = (each.result[0] for each in programs)
+        if any(x.shape[:1] != (2,) for x in first.values()):
             raise InputError(_RETURN)
-        if any(_forms(other.result) != _forms(first.result) for other in others):
+        if any(_forms(other) != _forms(first) for other in others):
             raise InputError("a sweep's trial must return the same names, shapes and types in every cell")
-        model = self.taxi.model
-        activations = 4 * (2 * model.vocabulary + (2 * model.n_layers + 12) * model.width)
         largest = max(each.facts.largest_step for each in programs)
-        return first.result, activations + batching.n_bytes(batch) // 2 + largest
+        return first, batching.token_bytes(self.taxi) + batching.n_bytes(batch) // 2 + largest
 
     def settings(self, layout: stored.Layout) -> dict[str, str]:
-        """All that decides the results. The trial is traced at one size, so that any machine can go on."""
+        """All that decides the results. The trial is traced at one size, so that any batch size can go on."""
         prepare, trials = self.programs(2)
         if any(each.facts.calls_python for each in (prepare, *trials)):
             raise InputError("a trial that calls back into Python cannot be compared with a stored one; drop out=")

@@ -101,6 +101,10 @@ class Probe(Pytree):
         """Remove all that covaries with the label, so that no linear function of the activation predicts it."""
         return self._edit(None, strength, control)
 
+    def component(self, layer: Int[Array, ""], h: Vector) -> Vector:
+        """What `ablate` removes from h, for edits of your own."""
+        return _held(take(self.arms, (layer, Control.NONE.value)), h - self.centre[layer])
+
     def _edit(self, value: Any, strength: Any, control: Choice) -> Edit:
         return ProbeEdit(_move, {"probe": self, "value": value, "strength": strength, "control": _checked(control)})
 
@@ -209,6 +213,10 @@ def _arm(probe: Probe, h: Vector, at: At, control: Any) -> tuple[Arm, Vector]:
     return take(probe.arms, (at.layer, control)), jnp.where(valid, h - probe.centre[at.layer], jnp.nan)
 
 
+def _held(arm: Arm, v: Vector) -> Vector:
+    return jnp.asarray(arm.duals) @ v @ arm.basis
+
+
 def _read(h: Vector, at: At, *, probe: Probe, control: Array) -> Array:
     arm, v = _arm(probe, h, at, control)
     return probe.kind.decode(v @ arm.weights + arm.bias)
@@ -225,7 +233,7 @@ def _score(h: Vector, at: At, *, probe: Probe, truths: Float[Array, "tokens 2 co
 def _move(h: Vector, at: At, *, probe: Probe, value: Array | None, strength: Array, control: Array) -> Vector:
     def change(which: Any) -> Vector:
         arm, v = _arm(probe, h, at, which)
-        held = jnp.asarray(arm.duals) @ v @ arm.basis
+        held = _held(arm, v)
         if value is None:
             return -held
         code = probe.kind.code(value, len(arm.mean))

@@ -12,7 +12,7 @@ from wmjax.pytree import Pytree
 from wmjax.reductions import argmax
 from wmjax.rides import Rides, State
 
-Class = int | Int[Array, ""] | PerRide
+WhichClass = int | Int[Array, ""] | PerRide
 
 
 def intersection(state: State) -> Int[Array, "*shape"]:
@@ -79,7 +79,9 @@ class ClassMeans(Pytree):
         """Whether the top score is the true class's."""
         return _decodes(means=self, label=as_data(label))
 
-    def teleport(self, source: Class, target: Class, alpha: float | Array = 1.5, beta: float | Array = 1.5) -> Edit:
+    def teleport(
+        self, source: WhichClass, target: WhichClass, alpha: float | Array = 1.5, beta: float | Array = 1.5
+    ) -> Edit:
         """h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
         return _teleport(offsets=self.offsets, source=source, target=target, alpha=alpha, beta=beta)
 

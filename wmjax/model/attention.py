@@ -22,6 +22,7 @@ def attend_causally(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides to
     visible = (behind >= 0) & (behind <= position[:, None, :, None])
     scores = _product("rqhd,rkhd->rhqk", q * q.shape[-1] ** -0.5, k)
     weights = jax.nn.softmax(jnp.where(visible, scores, IMPOSSIBLE))
+    v = jnp.where(jnp.isfinite(v), v, 0)  # or a weight of zero would pass NaN on; its key still does, where it is seen
     return _product("rhqk,rkhd->rqhd", weights, v), weights.swapaxes(1, 2)
 
 

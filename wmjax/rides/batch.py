@@ -71,7 +71,9 @@ class Rides(Pytree):
         return len(self.length)
 
     def __getitem__(self, rows: Any) -> "Rides":
-        return take(self, [rows] if isinstance(rows, int) and isinstance(self.length, np.ndarray) else rows)
+        return take(
+            self, [rows] if isinstance(rows, int | np.integer) and isinstance(self.length, np.ndarray) else rows
+        )
 
     @property
     def origin(self) -> Int[Array | np.ndarray, "rides"]:

@@ -27,7 +27,7 @@ class Validation:
     """Nats for each move or `end`: the cross-entropy, and for random walks the KL from the ideal driver."""
 
     def __init__(self, taxi: Taxi, rides: Rides) -> None:
-        self._rides = rides = Rides.of(rides.tokens, rides.length)
+        self._rides = rides = rides.renumbered()
         targets = ideal.ride_log_probs(taxi.world, rides, taxi.longest_walk) if taxi.data == "random-walks" else None
         errors = _errors(tokens=per_ride(rides.tokens), targets=None if targets is None else per_ride(targets))
         self._readout: Readout = errors.at_logits().total_by(jax.tree_util.Partial(_has_a_target, rides.length), 1)

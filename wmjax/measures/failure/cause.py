@@ -33,7 +33,7 @@ def sound_states(study: Study) -> Rides:
 def _harmed(
     taxi: Taxi, prefix: Prefix, code: PositionCode, seed: int, write: Array, noise: Array, inside: Array
 ) -> dict[str, Array]:
-    (odds,) = branch(taxi, prefix, [traces.chances(code)], edits=[code.harm(write, noise, inside, seed)])
+    (odds,) = branch(taxi, prefix, [traces.chances(code.legal)], edits=[code.harm(write, noise, inside, seed)])
     return {"illegal": odds["top_illegal"], "p_illegal": odds["p_illegal"]}
 
 
@@ -53,7 +53,7 @@ def _swapped(taxi: Taxi, prefix: Prefix, code: PositionCode, rank: Array) -> dic
     wrong = jnp.argsort(-jnp.where(directions.any(axis=1), cosines, -2), axis=1)[:, rank]
     write = jnp.sum((prefix.residuals[code.layer, :, 0] - code.centre) * own, axis=1, keepdims=True)
     swap = add(vector=per_ride(write * (directions[wrong] - own))).at(code.layer)
-    (odds,) = branch(taxi, prefix, [traces.chances(code)], edits=[swap])
+    (odds,) = branch(taxi, prefix, [traces.chances(code.legal)], edits=[swap])
     angle = jnp.degrees(jnp.arccos(jnp.sum(own * directions[wrong], axis=1).clip(-1, 1)))
     return {"angle": angle, "shared_moves": code.shared_moves(node, wrong), "illegal": odds["top_illegal"]}
 

@@ -21,7 +21,7 @@ from wmjax.rides import Rides
 
 
 def _trial(taxi: Taxi, prefix: Prefix, code: PositionCode, seed: int, which: Array, random: Array) -> dict[str, Array]:
-    (odds,) = branch(taxi, prefix, [traces.chances(code)], edits=[code.repair(which, random, seed)])
+    (odds,) = branch(taxi, prefix, [traces.chances(code.legal)], edits=[code.repair(which, random, seed)])
     return {"p_illegal": odds["p_illegal"]}
 
 

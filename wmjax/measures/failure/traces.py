@@ -35,13 +35,13 @@ def _chances(logits: Float[Array, "vocabulary"], at: At, *, legal: Bool[Array, "
     }
 
 
-def chances(code: PositionCode) -> Readout:
-    return _chances(legal=code.legal).at_logits()
+def chances(legal: Bool[Array | np.ndarray, "nodes 8"]) -> Readout:
+    return _chances(legal=legal).at_logits()
 
 
 def readouts(code: PositionCode) -> list[Readout]:
     """What `tabulate` needs, taken while driving or replaying."""
-    return [code.vitals(), chances(code)]
+    return [code.vitals(), chances(code.legal)]
 
 
 def trace(taxi: Taxi, code: PositionCode, rides: Rides) -> pd.DataFrame:

@@ -98,7 +98,7 @@ def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
     compass, layer, code = study.features.compass, compass_layer(study), failure.position_code(study)
     (bearing,) = replay(study.taxi, traced.rides, [compass.read().at(layer)], edits=traced.edits)
     (ablated,) = replay(
-        study.taxi, traced.rides, [traces.chances(code)], edits=[*traced.edits, compass.ablate().at(layer)]
+        study.taxi, traced.rides, [traces.chances(code.legal)], edits=[*traced.edits, compass.ablate().at(layer)]
     )
     steps = {}
     for ride, states in in_typical_units(study, traced.states).groupby("ride", sort=False):
