@@ -13,12 +13,13 @@ from wmjax.reductions import fused_sum
 from wmjax.rides import IMPOSSIBLE
 from wmjax.settings import Precision
 
-Slots = Shaped[Array, "slots rides heads head_width"]  # time first, so that a step writes one contiguous slab
+# Time comes first, so that a step writes one slab. A head is cut into folds, which a CPU adds as whole vectors.
+Slots = Shaped[Array, "slots rides heads folds fold_width"]
 Cursor = Int[Array, ""]  # the slot of every ride's newest token
 Position = Int[Array, "rides 1"]
 
 _CPU_PAGE = 8
-_VECTOR = 16  # floats that a CPU adds at once
+_VECTOR = 16
 
 
 class Cache(Pytree):
@@ -29,7 +30,7 @@ class Cache(Pytree):
     def empty(cls, n_slots: int, token_shape: tuple[int, int, int], precision: Precision) -> "Cache":
         # On a CPU, XLA widens a whole bfloat16 array before it takes a slice. It leaves the bare bits alone.
         dtype = jnp.uint16 if precision == "bfloat16" else jnp.float32
-        blank = jnp.zeros((n_slots + -n_slots % _page_size(n_slots), *token_shape), dtype)
+        blank = jnp.zeros((n_slots + -n_slots % _page_size(n_slots), *_folded(token_shape)), dtype)
         return cls(blank, blank)
 
     def starting_with(self, keys: Earlier, values: Earlier) -> "Cache":
@@ -39,7 +40,9 @@ class Cache(Pytree):
     def written(self, slot: int | Cursor, k: Heads, v: Heads) -> "Cache":
         def write(old: Slots, new: Heads) -> Slots:
             stored = new.astype(jnp.bfloat16).view(jnp.uint16) if old.dtype == jnp.uint16 else new.astype(old.dtype)
-            return jax.lax.dynamic_update_slice_in_dim(old, stored.swapaxes(0, 1), slot, axis=0)
+            return jax.lax.dynamic_update_slice_in_dim(
+                old, stored.reshape(_folded(new.shape)).swapaxes(0, 1), slot, axis=0
+            )
 
         return Cache(write(self.keys, k), write(self.values, v))
 
@@ -57,15 +60,15 @@ class Cache(Pytree):
             scores = _scores(query, keys, cursor - page * size, position)
             new_top = jnp.maximum(top, scores.max(axis=0))
             weights, decay = jnp.exp(scores - new_top), jnp.exp(top - new_top)
-            mixed = mixed * decay[..., None] + fused_sum(weights[..., None] * _widened(values), axis=0)
+            mixed = mixed * decay[..., None, None] + fused_sum(weights[..., None, None] * _widened(values), axis=0)
             return new_top, total * decay + fused_sum(weights, axis=0), mixed
 
-        nothing = jnp.zeros_like(query[..., 0])
+        nothing = jnp.zeros_like(query[..., 0, 0])
         n_pages = 1 if size == len(self.keys) else cursor // size + 1
         _, total, mixed = jax.lax.fori_loop(
             0, n_pages, read_page, (nothing + IMPOSSIBLE, nothing, jnp.zeros_like(query))
         )
-        return (mixed / total[..., None])[:, None]
+        return (mixed / total[..., None, None]).reshape(q.shape)
 
     def pattern(self, q: Heads, cursor: Cursor, position: Position, n_positions: int) -> Pattern:
         weights = jax.nn.softmax(_scores(_scaled(q), self.keys, cursor, position), axis=0)
@@ -80,13 +83,19 @@ def _page_size(n_slots: int) -> int:
     return min(n_slots, _CPU_PAGE) if jax.default_backend() == "cpu" else n_slots
 
 
-def _scaled(q: Heads) -> Float[Array, "rides heads head_width"]:
-    return q[:, 0].astype(jnp.float32) * q.shape[-1] ** -0.5
+def _folded(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A small head folds in halves, as rotary positions leave it: another cut would stop XLA from vectorising."""
+    *outer, width = shape
+    fold = width // 2 if width % 2 == 0 and width < 4 * _VECTOR else math.gcd(width, _VECTOR)
+    return *outer, width // fold, fold
+
+
+def _scaled(q: Heads) -> Float[Array, "rides heads folds fold_width"]:
+    return q.reshape(_folded(q.shape))[:, 0].astype(jnp.float32) * q.shape[-1] ** -0.5
 
 
 def _scores(query: Array, keys: Slots, cursor: Cursor, position: Position) -> Float[Array, "slots rides heads"]:
-    # Folding a head's products into one vector first keeps the pass over the cache vectorised.
-    products = (query * _widened(keys)).reshape(*keys.shape[:3], -1, math.gcd(keys.shape[3], _VECTOR))
+    products = query * _widened(keys)
     behind = cursor - jnp.arange(len(keys))[:, None, None]
     return jnp.where((behind >= 0) & (behind <= position), fused_sum(products, axis=3).sum(axis=3), IMPOSSIBLE)
 
