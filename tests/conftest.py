@@ -18,12 +18,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-LONG_WORK = ["docs", "known_answers", "training", "manhattan"]
+LONG_WORK = ["experiments", "docs", "known_answers", "explorer", "failures", "training", "manhattan"]
 
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that neither worker is left with one at the end."""
-    slow = ["experiments", *LONG_WORK, "failures", "explorer", "scale", "transformers", "benchmarks"]
+    slow = [*LONG_WORK, "scale", "transformers", "benchmarks"]
     place = {f"test_{name}": index for index, name in enumerate(slow)}
     items.sort(key=lambda item: place.get(item.path.stem, len(slow)))
 

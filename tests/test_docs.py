@@ -24,12 +24,8 @@ def test_the_python_examples():
 def test_the_command_examples(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in "".join(blocks("docs/commands.md", "sh")).splitlines():
-        command(*shlex.split(line)[1:])
-    assert [row["indicator"] for row in json.loads((tmp_path / "table/indicators.json").read_text())] == [
-        "decode",
-        "causal",
-        "stress",
-    ]
+        printed = command(*shlex.split(line)[1:])
+    assert json.loads(printed)["arrived"] > 80
 
 
 def test_the_tutorial(command, town, tmp_path, monkeypatch):
@@ -38,7 +34,7 @@ def test_the_tutorial(command, town, tmp_path, monkeypatch):
     for column, name in enumerate(("y", "x")):
         nx.set_node_attributes(graph, dict(enumerate(town.lat_lon[:, column].tolist())), name)
     nx.write_graphml(graph, "city.graphml")
-    briefly = "--steps 400 --layers 2 --width 32 --batch 32"
+    briefly = "--steps 2000 --layers 2 --width 32 --batch 32"
     for line in "".join(blocks("docs/tutorial.md", "sh")).replace("--minutes 10", briefly).splitlines():
         command(*shlex.split(line)[1:])
     names = {}

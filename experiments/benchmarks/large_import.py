@@ -13,7 +13,7 @@ _TABLE = "--only decode angle d90 legal stress next_token --budget 0.001"
 
 
 def _measured(command: str, *arguments: object) -> dict[str, object]:
-    return {"command": command} | measured(["-m", "wmjax", command, *map(str, arguments)])
+    return {"command": command, **measured(["-m", "wmjax", command, *map(str, arguments)])}
 
 
 def large_import(*, world: Path, out: Path, layers: int = 48, width: int = 1600, heads: int = 25) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from wmjax import progress, runtime
+from wmjax import hosts, progress, runtime
 from wmjax.engine import batching, seating, stored
 from wmjax.engine.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
 from wmjax.engine.grid import Grid
