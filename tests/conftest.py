@@ -28,12 +28,24 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: place.get(item.path.stem, len(slow)))
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _optimise_only_long_work(request):
+def optimise(wanted):
     """Most tests run tiny models, for which optimising the machine code takes longer than running it."""
-    plain = request.path.stem.removeprefix("test_") not in LONG_WORK
-    jax.config.update("jax_disable_most_optimizations", plain)
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(plain)  # for subprocesses
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not wanted)  # for subprocesses
+
+
+@pytest.fixture(scope="module", autouse=True)
+def long_work(request):
+    optimise(long := request.path.stem.removeprefix("test_") in LONG_WORK)
+    return long
+
+
+@pytest.fixture
+def short_work(long_work):
+    """For a tiny model in a file of long work."""
+    optimise(False)
+    yield
+    optimise(long_work)
 
 
 @pytest.fixture

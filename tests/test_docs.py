@@ -46,6 +46,7 @@ def test_the_tutorial(command, town, tmp_path, monkeypatch):
     assert "control & arrived" in (tmp_path / "arrivals.tex").read_text() and (tmp_path / "failures.png").exists()
 
 
+@pytest.mark.usefixtures("short_work")
 def test_the_training_examples(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in "".join(blocks("docs/training.md", "sh")).splitlines():

@@ -40,6 +40,7 @@ def test_a_planted_fault_lands_in_its_class_and_only_its_repair_removes_it(demo,
     assert removed.high["−stop" if repair != "−stop" else "+write", "repair"] < 0.1
 
 
+@pytest.mark.usefixtures("short_work")
 def test_a_model_that_never_fails_gets_a_report_that_says_so(town, tmp_path):
     study = wm.Study(wm.Taxi.planted(town), wm.Protocol(budget=0.02, most_rides=300))
     run_experiment(failure_classes.run, study, tmp_path)

@@ -161,6 +161,7 @@ def test_random_moves_reconstruct_a_false_map_at_any_scale(town):
         assert wm.measures.reconstruct(town.replace(lat_lon=scale * town.lat_lon), rides).real.mean() < 0.4
 
 
+@pytest.mark.usefixtures("short_work")
 def test_a_tiny_world_gets_what_can_be_measured_and_reasons_for_the_rest(town):
     table = measure(wm.Taxi.planted(wm.district(town, tuple(town.lat_lon[20]), 20)), "decode", "stress", "detour")
     assert table.value["stress"] == 1 and table.note[["decode", "detour"]].str.contains("held-out pairs").all()

@@ -41,13 +41,16 @@ def every_walk(world, longest):
     return found
 
 
-def test_the_ideal_driver_equals_counting_every_walk():
-    walks, mass = every_walk(hamlet(), 6), collections.Counter()
+@pytest.mark.parametrize("more_exits", [[], [1, 3, 7]])
+def test_the_ideal_driver_equals_counting_every_walk(more_exits):
+    world = hamlet()
+    world.next_node[2, more_exits] = 3
+    walks, mass = every_walk(world, 6), collections.Counter()
     for tokens, chance in walks.items():
         mass.update({tokens[:end]: chance for end in range(2, len(tokens) + 1)})
     rides = wm.Rides.of([tokens + (wm.END,) * (9 - len(tokens)) for tokens in walks], [len(tokens) for tokens in walks])
-    by_goal = np.exp(ideal.ride_log_probs(hamlet(), rides, 6))
-    as_model = np.exp(wm.replay(wm.Taxi.ideal(hamlet(), 6), rides, [wm.activations().at_logits()])[0])
+    by_goal = np.exp(ideal.ride_log_probs(world, rides, 6))
+    as_model = np.exp(wm.replay(wm.Taxi.ideal(world, 6), rides, [wm.activations().at_logits()])[0])
     for row, tokens in enumerate(walks):
         for end in range(2, len(tokens)):
             expected = [mass[*tokens[:end], action] / mass[tokens[:end]] for action in range(9)]

@@ -52,6 +52,7 @@ def unpacked(batch):
     return wm.Rides.of([np.pad(row, (0, 40 - len(row))) for row in rides], list(map(len, rides)))
 
 
+@pytest.mark.usefixtures("short_work")
 def test_a_batch_of_walks_has_no_padding_no_held_out_pair_and_no_leak_between_rides(either_taxi, town):
     keys = jax.random.split(jax.random.key(0), 300)
     batch = draw_batch(town, None, keys, 9, soft=True)
@@ -86,6 +87,7 @@ def test_a_feed_goes_on_from_its_place(town):
     assert whole.place[0] > 0 and np.array_equal(np.concatenate(parts), expected)
 
 
+@pytest.mark.usefixtures("short_work")
 def test_nextlat_equals_a_loop_over_single_rides(town):
     torch = pytest.importorskip("torch")
     taxi, functional = random_taxi(town, "rotary"), torch.nn.functional
@@ -122,6 +124,7 @@ def test_nextlat_equals_a_loop_over_single_rides(town):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours, theirs)
 
 
+@pytest.mark.usefixtures("short_work")
 def test_bfloat16_is_near_float32_but_not_it(either_taxi, town):
     batch = draw_batch(town, None, jax.random.split(jax.random.key(0), 50), 9, soft=False)
     full, half = (
@@ -173,6 +176,7 @@ def test_snapshots_are_log_spaced_and_measured_at_fixed_layers_without_compiling
     assert (step_by.after_step, step_by.by_step) == (16, 127)
 
 
+@pytest.mark.usefixtures("short_work")
 def test_a_non_finite_loss_stops_with_the_checkpoint_kept(trained, town, tmp_path):
     taxi, source = trained
     folder = shutil.copytree(source, tmp_path / "model")

@@ -8,7 +8,15 @@ from wmjax.settings import Precision
 
 ShapeName = Literal["12x384", "demo", "12x768", "48x384", "48x1600", "tiny"]
 WorkloadName = Literal[
-    "rides", "teleports", "repair", "edited-rides", "features", "fixed-rides", "detour", "compression"
+    "rides",
+    "teleports",
+    "repair",
+    "edited-rides",
+    "features",
+    "fixed-rides",
+    "detour",
+    "compression",
+    "compression-singly",
 ]
 PeerName = Literal["transformers", "hand-written", "nnsight", "transformer-lens"]
 
@@ -43,7 +51,7 @@ SIZES = {"teleports": 1024, "repair": 1681, "features": 1024, "detour": 2500, "c
 FEWER_WALKS = SIZES["features"] // 8  # only to show that our memory stays flat
 _TINY_SIZES = SIZES | {"teleports": 64, "repair": 64, "detour": 4, "compression": 3}
 _MAIN_WORKLOADS = "rides", "teleports", "repair"
-_UPSTREAM_TESTS = "detour", "compression"
+_UPSTREAM_TESTS = "detour", "compression", "compression-singly"
 
 
 class Target(NamedTuple):
@@ -60,6 +68,7 @@ _TARGETS = {
     "features": Target(2),
     "detour": Target(20),
     "compression": Target(20),
+    "compression-singly": Target(20),
 }
 MOST_EDIT_COST = 0.15  # of edited rides, against our plain ones
 
@@ -89,7 +98,11 @@ def cases_of(
         if (main_only and workload not in _MAIN_WORKLOADS) or (shape, workload) == ("demo", "fixed-rides"):
             continue
         plain = workload in ("rides", "fixed-rides")
-        sizes = sorted(set(rides), reverse=True) if plain and not main_only else [usual.get(workload, max(rides))]
+        sizes = (
+            sorted(set(rides), reverse=True)
+            if plain and not main_only
+            else [usual.get(workload.removesuffix("-singly"), max(rides))]
+        )
         for size, precision in itertools.product([FEWER_WALKS] * (workload == "features") + sizes, precisions):
             if plain or precision == "float32":
                 yield Case(workload, shape, size, precision)

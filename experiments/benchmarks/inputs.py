@@ -137,6 +137,9 @@ class _Maker:
         limits: Any = COMPRESSION_SAMPLES, default_max_moves(self.taxi), study.protocol.epsilon
         return Compression(*routes, *limits)
 
+    def compression_singly(self, n: int) -> Compression:
+        return self.compression(n).replace(singly=True)
+
 
 def prepare(name: str, sizes: Mapping[str, int], folder: Path) -> None:
     """`sizes` has the number of items of each workload that is wanted."""

@@ -1,5 +1,6 @@
 """The detour and compression tests by Vafa et al.'s method: transformers, one ride or one trial at a time."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,14 @@ def detours(model: Any, rides: Detours) -> Answer:
 
 @torch.inference_mode()
 def compression(model: Any, trials: Compression) -> Answer:
-    """`generate` draws a trial's continuations together, and one forward scores them."""
-    actions, passed = np.full((len(trials), trials.samples, trials.max_moves + 1), NOTHING), np.zeros(len(trials))
-    copies = 1 if trials.greedy else trials.samples
+    """`generate` draws a trial's continuations together or singly, and one forward scores what it drew."""
+    actions, passed = np.full((len(trials), trials.samples, trials.max_moves + 1), NOTHING), np.ones(len(trials))
+    copies = 1 if trials.greedy or trials.singly else trials.samples
+    parts = [slice(None)] if trials.greedy else [slice(i, i + copies) for i in range(0, trials.samples, copies)]
     drawing = {} if trials.greedy else {"do_sample": True, "top_k": 0, "epsilon_cutoff": trials.epsilon}
     ending = {"eos_token_id": list(range(END, model.config.vocab_size)), "pad_token_id": END}
-    for row, (length, other_length) in enumerate(zip(trials.length, trials.other_length, strict=True)):
+    for row, samples in itertools.product(range(len(trials)), parts):
+        length, other_length = trials.length[row], trials.other_length[row]
         one, other = (
             on_device(route, torch.long).repeat(copies, 1)
             for route in (trials.tokens[row, :length], trials.others[row, :other_length])
@@ -51,6 +54,6 @@ def compression(model: Any, trials: Compression) -> Answer:
         said = (ends.cumsum(dim=1) == ends) & ((position < trials.max_moves + 2) | (suffixes >= END))
         read = torch.cat([other, suffixes[:, :-1]], dim=1)
         chances = model(read, use_cache=False, logits_to_keep=suffixes.shape[1]).logits.softmax(dim=2)
-        passed[row] = bool((chances.gather(2, suffixes[..., None])[..., 0] > trials.epsilon)[said].all())
-        actions[row, :, : suffixes.shape[1]] = suffixes.masked_fill(~said, NOTHING).cpu().numpy()
+        passed[row] *= bool((chances.gather(2, suffixes[..., None])[..., 0] > trials.epsilon)[said].all())
+        actions[row, samples, : suffixes.shape[1]] = suffixes.masked_fill(~said, NOTHING).cpu().numpy()
     return Answer(actions.reshape(-1, actions.shape[2]), passed)

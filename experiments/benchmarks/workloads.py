@@ -239,6 +239,7 @@ class Compression(Workload):
     max_moves: int
     epsilon: float
     greedy: bool = False
+    singly: bool = False  # the peer takes one continuation at a time, and not a trial's together
 
     unit = "trials"
     per_item = "length", "others", "other_length"

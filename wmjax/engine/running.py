@@ -23,6 +23,7 @@ from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
 
 _CPU_RIDES, _CPU_TOKENS = 256, 2048  # enough for full-speed matrix products; more only spills the caches
+_FEW_CPU_RIDES, _CPU_CACHE_BYTES = 64, 2**25  # as fast, with fewer shapes, if their cache fits in the processor's
 _WORTH_NARROWING = 1e11  # rides × moves × width². Below it, two more compilations cost more than they save
 
 Hooks = tuple[tuple[Edit, ...], tuple[Readout, ...]]
@@ -50,10 +51,13 @@ def drive(
     narrows = len(prompts) * max_moves * taxi.model.width**2 >= _WORTH_NARROWING
     settings = (tuple(edits), tuple(readouts), Sample() if policy is None else policy, seed)
     cache = _cache_bytes(taxi, max_moves + 2) * (1 + 0.5 * narrows)
+    few = jax.default_backend() == "cpu" and _FEW_CPU_RIDES * cache <= _CPU_CACHE_BYTES
     # Every prompt gets the same width, so that their lengths do not cause a compilation.
     job = Job(_Drive(max_moves, narrows), taxi, prompts.resized(max_moves + 3), settings)
     seat = functools.partial(seating.in_order, len(prompts))
-    driven = job.run("Driving", seat, int(cache) + batching.token_bytes(taxi), _CPU_RIDES, batch_size)
+    driven = job.run(
+        "Driving", seat, int(cache) + batching.token_bytes(taxi), _FEW_CPU_RIDES if few else _CPU_RIDES, batch_size
+    )
     for row in np.flatnonzero(driven.broken)[:1]:
         raise InputError(f"ride {row + 1}: the logits are NaN after {driven.rides.n_moves[row]} moves; {ADVICE}")
     return driven

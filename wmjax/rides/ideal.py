@@ -21,6 +21,7 @@ from wmjax.world import World
 
 _PLAN_BYTES = 2**28
 _MOST_PLANS = 256
+_USUAL_EXITS = 4  # most maps have no more, which halves the work
 
 
 def _log_exit_chance(world: World) -> Float[Array, "nodes 8"]:
@@ -34,17 +35,22 @@ def _log_stop(node: Array, goal: Array, depth: Array, longest: int) -> Array:
 @functools.partial(jax.jit, static_argnames="longest")
 def plan(world: World, goals: Int[Array, "goals"], longest: int) -> Float[Array, "longest+1 nodes goals"]:
     """log W for each goal; entry t holds W[t + 1], which is what a choice after t moves looks at."""
-    nodes, exit_chance = jnp.arange(world.n_nodes)[:, None], _log_exit_chance(world)
+    nodes, legal_first = jnp.arange(world.n_nodes)[:, None], jnp.argsort(~world.legal, axis=1)
+    exit_chance, ahead = _log_exit_chance(world)[nodes, legal_first], world.next_node[nodes, legal_first]
 
-    def earlier(later: Array, depth: Array) -> tuple[Array, Array]:
-        terms = [exit_chance[:, [move]] + later[world.next_node[:, move]] for move in range(END)]
+    def earlier(n_exits: int, later: Array, depth: Array) -> tuple[Array, Array]:
+        terms = [exit_chance[:, [way]] + later[ahead[:, way]] for way in range(n_exits)]
         terms.append(_log_stop(nodes, goals, depth, longest))
         top = functools.reduce(jnp.maximum, terms)  # spelled out, so that it fuses into one pass
         total = top + jnp.log(sum(jnp.exp(term - top) for term in terms))
         return jnp.maximum(total, IMPOSSIBLE), later
 
-    too_late = jnp.full((world.n_nodes, len(goals)), IMPOSSIBLE)
-    return jax.lax.scan(earlier, too_late, jnp.arange(longest + 1), reverse=True)[1]
+    def plans(n_exits: int) -> Array:
+        too_late = jnp.full((world.n_nodes, len(goals)), IMPOSSIBLE)
+        return jax.lax.scan(functools.partial(earlier, n_exits), too_late, jnp.arange(longest + 1), reverse=True)[1]
+
+    few = world.legal.sum(axis=1).max() <= _USUAL_EXITS
+    return jax.lax.cond(few, lambda: plans(_USUAL_EXITS), lambda: plans(END))
 
 
 @jax.jit
