@@ -10,6 +10,7 @@ import pytest
 import wmjax as wm
 from wmjax.model import checkpoint
 from wmjax.model.transformer import initial_params
+from wmjax.pytree import checksum
 from wmjax.training.recipe import settle
 
 
@@ -27,7 +28,7 @@ def saved(original, tmp_path):
 def test_a_model_loads_as_saved_from_a_relative_path(taxi, saved, monkeypatch):
     monkeypatch.chdir(saved.parent)
     loaded = wm.load("model")
-    assert checkpoint.checksum(loaded.model) == checkpoint.checksum(taxi.model)
+    assert checksum(loaded.model) == checksum(taxi.model)
     assert (loaded.model.arch, loaded.longest_walk, loaded.card.name) == (taxi.model.arch, 9, "model")
 
 
@@ -87,7 +88,7 @@ def test_a_full_disk_leaves_the_earlier_model_and_nothing_else(taxi, saved, monk
     with pytest.raises(OSError, match=r"No space.*second"):
         wm.save(taxi, saved.parent / "second")
     assert set(saved.iterdir()) == before
-    assert checkpoint.checksum(wm.load(saved).model) == checkpoint.checksum(taxi.model)
+    assert checksum(wm.load(saved).model) == checksum(taxi.model)
     assert [path.name for path in saved.parent.iterdir()] == ["model"]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import types
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from scipy import special, stats
 
 import wmjax as wm
 from wmjax.engine import batching, job, running, seating
-from wmjax.model.checkpoint import checksum
+from wmjax.pytree import checksum
 from wmjax.reductions import argmax
 
 from .builders import CONTEXT, LAYERS, MAX_MOVES, WIDTH, ragged_prompts, rows
@@ -105,24 +106,73 @@ def test_nan_is_never_taken_for_a_move_and_stays_in_its_own_ride(taxi):
         top = wm.top_token().at_logits()
         return {"top": wm.branch(taxi, wm.fork(taxi, rides), [top], edits=[spoil(scale=scale).at(1)])[0]}
 
+    def whole(taxi, rides, scale):
+        return {"top": wm.read(taxi, rides, [wm.top_token().at_logits()], edits=[spoil(scale=scale).at(1)])[0]}
+
     rides, edits = ragged_prompts(taxi).resized(12), [spoil(scale=0.0).at(1).when(2)]
     with pytest.raises(wm.InputError, match="ride 3: the logits are NaN after 2 moves"):
         wm.drive(taxi, rides, edits=edits)
-    (top,) = wm.replay(taxi, rides, [wm.top_token().at_logits()], edits=edits)
-    assert np.argwhere(top < 0).tolist() == [[2, 3]]
-    for trial in (driven_on, branched):
+    with pytest.raises(wm.InputError, match="NaN at 1 states"):  # so not in the ride that shares its row
+        wm.replay(taxi, rides, [wm.top_token().at_logits()], edits=edits)
+    for trial in (driven_on, branched, whole):
         with pytest.raises(wm.InputError, match=r"NaN at model, scale = 0\.0;"):
             wm.sweep(trial, taxi, rides, scale=[1.0, 0.0])
 
 
-def test_an_edit_follows_a_variable_that_is_bound_anew(taxi):
-    @wm.edit
-    def set_to_gain(h, at):
-        return 0 * h + gain
+def test_an_edit_follows_whatever_it_reads_from_outside(taxi, compiled):
+    gain, config, arguments, array = 1.0, {"gains": [0.0]}, types.SimpleNamespace(gain=0.0), np.zeros(1)
 
-    for gain in (1.0, 2.0):
-        (states,) = wm.replay(taxi, ragged_prompts(taxi), [wm.activations().at(0)], edits=[set_to_gain().at(0)])
-        assert states.max() == gain
+    def helper():
+        return arguments.gain
+
+    @wm.edit
+    def set_to_sum(h, at):
+        return 0 * h + gain + config["gains"][0] + helper() + array[0]
+
+    def result(edit=set_to_sum().at(0)):  # noqa: B008 (made before anything changes)
+        return wm.replay(taxi, ragged_prompts(taxi), [wm.activations().at(0)], edits=[edit])[0].max()
+
+    assert result() == result(set_to_sum().at(0)) == 1 and compiled("_adding") == 1
+    gain = 2.0
+    assert result() == 2
+    config["gains"][0] = 1.0
+    assert result() == 3
+    arguments.gain = 1.0
+    assert result() == 4
+    array += 1
+    assert result() == 5
+
+
+def test_a_policy_follows_it_too(taxi):
+    def say(logits, state, world, key):
+        return jnp.asarray(word)
+
+    for word in (wm.END, wm.END + 1):
+        assert (wm.drive(taxi, taxi.stress_pairs(3), policy=say, max_moves=1).rides.tokens[:, 2] == word).all()
+
+
+def test_edits_may_come_singly_or_from_a_generator_and_vectors_as_lists(taxi):
+    edit, rides = wm.patch(vector=[7.0] * taxi.model.width).at(0), ragged_prompts(taxi)
+    for edits in (edit, (each for each in [edit])):
+        assert wm.replay(taxi, rides, iter([wm.activations().at(0)]), edits=edits)[0].max() == 7
+
+
+def test_slips_that_would_silently_change_a_result_are_refused(taxi):
+    rides, push = ragged_prompts(taxi), wm.add(vector=np.ones(taxi.model.width)).at(1)
+    places = wm.features.diff_means(taxi, rides)
+    slips = {
+        "longer than any ride": lambda: wm.drive(taxi, rides, edits=[push.where(np.arange(1000) > 500)]),
+        "not one flag a token": lambda: push.where(np.ones((5, 5), bool)),
+        "one is a Readout": lambda: wm.drive(taxi, rides, edits=[LOGITS]),
+        "one is a function": lambda: wm.drive(taxi, rides, edits=[wm.add]),
+        "pass more classes": lambda: wm.features.diff_means(taxi, rides, lambda state: state.depth, 1),
+        "whole numbers, not float32": lambda: wm.features.diff_means(taxi, rides, lambda state: state.depth / 2),
+        "value out of range": lambda: wm.replay_last(taxi, rides, [LOGITS], edits=[places.teleport(0, -1).at(1)]),
+        "needs a plain number": lambda: wm.replay(taxi, rides, [wm.readout(lambda h, at: h if h[0] else -h)().at(1)]),
+    }
+    for message, slip in slips.items():
+        with pytest.raises(wm.InputError, match=message):
+            slip()
 
 
 def test_a_job_that_cannot_fit_is_refused_with_the_estimate(taxi, monkeypatch):

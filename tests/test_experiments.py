@@ -5,11 +5,11 @@ import wmjax as wm
 from experiments import coordinates
 from experiments.all import EXPERIMENTS
 from wmjax.cli.experiment import main
-from wmjax.report.findings import name_of, run_experiment
+from wmjax.report.runner import name_of, run_experiment
 
 from .builders import ROOT
 
-ARGUMENTS = ["--budget", "0.1"]
+ARGUMENTS = ["--budget", "0.1", "--failures", "60"]
 
 
 @pytest.fixture(scope="module")

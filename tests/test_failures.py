@@ -11,7 +11,7 @@ from experiments import failure_classes
 from wmjax.measures import failure
 from wmjax.measures.failure import cause, drivers, shift, traces
 from wmjax.measures.slips import recoveries
-from wmjax.report.findings import run_experiment
+from wmjax.report.runner import run_experiment
 
 from .builders import blocks
 

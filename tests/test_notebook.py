@@ -20,7 +20,7 @@ def shown(value):
 
 def three_rides():
     rides = wm.Rides.of([[9, 10, 0, 8], [11, 12, 2, 8], [13, 14, 8, 8]], [4, 3, 3])
-    return wm.Driven(rides, np.array([0, 2, 2]), np.array([1, 5, 7]), [])
+    return wm.Driven(rides, np.array([0, 2, 2]), np.array([1, 5, 7]), [], np.zeros(3, bool))
 
 
 def test_each_result_has_its_view(taxi):

@@ -84,6 +84,9 @@ def test_the_documented_model_is_measured(page, tmp_path):
     table = wm.report.measure_into(tmp_path, [wm.Study(page["taxi"], wm.Protocol(budget=0.05))], only=["legal"])
     (row,) = json.loads((tmp_path / "indicators.json").read_text())
     assert row["model"] == "parallel" and row["n"] > 30 and table.value[0] == page["table"].value[0] < 0.5
+    shallower = page["taxi"].replace(model=page["taxi"].model.replace(n_layers=1))  # with the same weights
+    with pytest.raises(wm.InputError, match="other models or settings"):
+        wm.report.measure_into(str(tmp_path), [wm.Study(shallower, wm.Protocol(budget=0.05))], only=["legal"])
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,12 @@ def test_an_undefined_value_says_why_and_is_not_zero(table):
     assert "b: decode undefined: it has no layers." in lines
 
 
+def test_a_large_measure_leaves_a_share_its_decimals():
+    results = {"on_graph": (np.arange(100) < 62)[None], "metres": np.full((1, 100), 1500.0)}
+    text = report.as_markdown(wm.Grid({"share": np.zeros(1)}, results).summary())
+    assert "| 0.620 [" in text and "| 1500 [" in text
+
+
 def test_intervals_worked_by_hand():
     assert mean_interval(np.ones(10, bool)) == pytest.approx((1, 10 / (10 + 1.96**2), 1, 10), abs=1e-4)
     assert ratio_interval(np.array([1, 9]), np.array([10, 30])) == pytest.approx((0.25, 0.1, 0.3, 2))

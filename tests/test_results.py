@@ -11,7 +11,7 @@ import pytest
 import wmjax as wm
 from wmjax.files import atomically, write_text
 from wmjax.report import figures
-from wmjax.report.findings import run_all, run_experiment
+from wmjax.report.runner import run_all, run_experiment
 
 NAME = Path(__file__).stem
 

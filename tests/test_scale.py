@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import wmjax as wm
-from wmjax.model import checkpoint
+from wmjax.pytree import checksum
 
 from .builders import ROOT
 
@@ -109,6 +109,6 @@ def test_a_run_killed_while_it_writes_resumes_to_the_same_weights(folder, town):
     assert 30 < wm.load(out).card.history["steps"] < 400
 
     resumed, unbroken = wm.train(town, out), wm.train(town, folder / "unbroken", wm.Recipe(**recipe), steps=400)
-    assert checkpoint.checksum(resumed.model) == checkpoint.checksum(unbroken.model)
+    assert checksum(resumed.model) == checksum(unbroken.model)
     assert resumed.card.history["snapshots"] == unbroken.card.history["snapshots"] == [1, 20, 400]
     assert len(list(out.glob("weights-*"))) == 1

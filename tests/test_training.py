@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import wmjax as wm
 from wmjax.measures import emergence
-from wmjax.model import checkpoint
 from wmjax.model.transformer import initial_params
+from wmjax.pytree import checksum
 from wmjax.rides import sample_rides
 from wmjax.rides.walks import is_held_out
 from wmjax.settings import Precision
@@ -184,7 +184,7 @@ def test_a_non_finite_loss_stops_with_the_checkpoint_kept(trained, town, tmp_pat
     run.save(broken, run.load_learning(taxi, folder, settle(RECIPE, town)), folder)
     with pytest.raises(wm.InputError, match="the loss is nan"):
         wm.train(town, folder, steps=2000)
-    assert checkpoint.checksum(wm.load(folder).model) == checkpoint.checksum(broken.model)
+    assert checksum(wm.load(folder).model) == checksum(broken.model)
 
 
 def test_a_folder_in_use_for_something_else_is_left_alone(trained, town, tmp_path):

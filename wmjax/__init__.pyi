@@ -65,6 +65,7 @@ from .world import (
     read_map,
     read_place,
     save_world,
+    strongly_connected,
 )
 from .world.fetch import fetch_manhattan
 
@@ -140,6 +141,7 @@ __all__ = [
     "save",
     "save_world",
     "snapshots",
+    "strongly_connected",
     "sweep",
     "top_token",
     "train",

@@ -57,17 +57,26 @@ def _wilson(share: Shaped[np.ndarray, "samples"], n: int) -> Shaped[np.ndarray, 
     return np.array([np.where(share == 0, 0, low), np.where(share == 1, 1, high)])
 
 
-def _resampled_means(samples: Shaped[np.ndarray, "samples n"]) -> Shaped[np.ndarray, "2 samples"]:
+def _resampled_sums(samples: Shaped[np.ndarray, "samples n"]) -> Shaped[np.ndarray, "samples resamples"]:
     """The draws of `bootstrap`, as counts, so that all samples are resampled by one matrix product."""
+    n, rows, rng, sums = samples.shape[1], samples.astype(np.float64), np.random.default_rng(0), []
+    at_once = max(1, _MAX_RESAMPLED_AT_ONCE // (2 * n))
+    for done in range(0, _RESAMPLES, at_once):
+        drawn = rng.integers(n, size=(min(at_once, _RESAMPLES - done), n))
+        counts = np.bincount((drawn + n * np.arange(len(drawn))[:, None]).ravel(), minlength=drawn.size)
+        sums.append(rows @ counts.reshape(drawn.shape).T.astype(np.float64))
+    return np.hstack(sums)
+
+
+def _middle(resampled: Shaped[np.ndarray, "samples resamples"]) -> Shaped[np.ndarray, "2 samples"]:
+    return np.quantile(np.sort(resampled), [0.025, 0.975], axis=1)  # sorting first is the faster way
+
+
+def _resampled_means(samples: Shaped[np.ndarray, "samples n"]) -> Shaped[np.ndarray, "2 samples"]:
     n, ends = samples.shape[1], np.full((2, len(samples)), np.nan)
-    draws_at_once, rows_at_once = (max(1, _MAX_RESAMPLED_AT_ONCE // size) for size in (2 * n, max(n, 4 * _RESAMPLES)))
-    for first in range(0, len(samples) if n > 1 else 0, rows_at_once):
-        rows, rng, means = samples[first : first + rows_at_once].astype(np.float64), np.random.default_rng(0), []
-        for done in range(0, _RESAMPLES, draws_at_once):
-            drawn = rng.integers(n, size=(min(draws_at_once, _RESAMPLES - done), n))
-            counts = np.bincount((drawn + n * np.arange(len(drawn))[:, None]).ravel(), minlength=drawn.size)
-            means.append(rows @ counts.reshape(drawn.shape).T.astype(np.float64) / n)
-        ends[:, first : first + rows_at_once] = np.quantile(np.sort(np.hstack(means)), [0.025, 0.975], axis=1)
+    at_once = max(1, _MAX_RESAMPLED_AT_ONCE // max(n, 4 * _RESAMPLES))
+    for first in range(0, len(samples) if n > 1 else 0, at_once):
+        ends[:, first : first + at_once] = _middle(_resampled_sums(samples[first : first + at_once]) / n)
     return ends
 
 
@@ -96,10 +105,8 @@ def pooled_mean(values: ArrayLike, ride: ArrayLike) -> Estimate:
 
 def pooled_intervals(statistics: Callable[[np.ndarray], np.ndarray], sums: Shaped[np.ndarray, "n k"]) -> list[Estimate]:
     """For statistics of the columns' totals: `statistics` maps (resamples, k) to (resamples, results)."""
-    n = len(sums)
-    resampled = statistics(np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), _RESAMPLES) @ sums)
-    columns = statistics(sums.sum(axis=0, keepdims=True))[0], *np.quantile(resampled, [0.025, 0.975], axis=0)
-    return [Estimate(float(value), float(low), float(high), n) for value, low, high in zip(*columns, strict=True)]
+    columns = statistics(sums.sum(axis=0, keepdims=True))[0], *_middle(statistics(_resampled_sums(sums.T).T).T)
+    return [Estimate(float(x), float(low), float(high), len(sums)) for x, low, high in zip(*columns, strict=True)]
 
 
 def quartiles(values: pd.Series, *by: Any) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Immutable records that JAX can trace through."""
 
 import dataclasses
+import hashlib
 import importlib
 import math
 import textwrap
@@ -60,3 +61,19 @@ def take(tree: Any, rows: Any) -> Any:
 def stack(trees: Iterable[Any]) -> Any:
     """The inverse of `take`: trees of one structure, joined along a new leading axis."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def checksum(tree: Any) -> str:
+    """The SHA-256 of its arrays' bytes, in order."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        digest.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def plain_statics(record: Any) -> list[Any]:
+    """The values of its static fields that are the same text in every process. Others may print an address."""
+    fields: Any = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
+    values = [getattr(record, field.name) for field in fields if field.metadata.get("static")]
+    ordered = [sorted(x, key=repr) if isinstance(x, frozenset) else x for x in values]
+    return [x for x in ordered if all(isinstance(leaf, int | float | str) for leaf in jax.tree.leaves(x))]

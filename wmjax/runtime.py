@@ -11,6 +11,7 @@ import jax
 from wmjax import hosts
 from wmjax.files import cache_folder
 
+_MOST_CPU_DEVICES = 8
 _CPU_TUNING: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # Training's small reductions are slower in the library kernels than fused by XLA itself. Large ones are not.
 _CPU_TRAINING = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
@@ -29,12 +30,12 @@ def device_bytes() -> int:
     return total // jax.local_device_count()
 
 
-def one_device_per_core(most: int = 8) -> None:
+def one_device_per_core() -> None:
     """Lets training split each batch between cores, which XLA does poorly within one CPU device."""
     chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or "JAX_NUM_CPU_DEVICES" in os.environ
     if not chosen:
         with contextlib.suppress(RuntimeError):  # JAX is already running, and keeps its devices
-            jax.config.update("jax_num_cpu_devices", 2 ** (min(cores(), most).bit_length() - 1))
+            jax.config.update("jax_num_cpu_devices", 2 ** (min(cores(), _MOST_CPU_DEVICES).bit_length() - 1))
 
 
 @functools.cache

@@ -157,3 +157,6 @@ class Protocol:
 
     def sample(self, size: float) -> int:
         return max(8, round(size * self.budget))
+
+
+PAPER = Protocol()  # the defaults of the edits and policies that the measurements are made of

@@ -11,7 +11,7 @@ from wmjax import runtime
 from wmjax.cli import run_guarded
 from wmjax.measures import Study
 from wmjax.model import load
-from wmjax.report.findings import Experiment, description_of, name_of, run_all, run_experiment
+from wmjax.report.runner import Experiment, description_of, name_of, run_all, run_experiment
 from wmjax.rides import read_pairs
 from wmjax.settings import Precision, Protocol
 

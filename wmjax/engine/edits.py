@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from wmjax.draws import key_for
-from wmjax.engine.closures import AsDefined
 from wmjax.engine.hooks import At, Hook, Integers, PerRide, integers, over_tokens
 from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError
@@ -19,6 +18,7 @@ from wmjax.model.interface import Residual
 from wmjax.rides import State
 
 Vector = Float[Array, "width"]
+PER_RIDE_ADVICE = "if it has an entry for each ride, wrap it in wm.per_ride"
 
 
 class Edit(Hook):
@@ -40,6 +40,8 @@ class Edit(Hook):
             mask = np.asarray(mask)
         if (dtype := jax.tree.leaves(mask)[0].dtype) != np.dtype(bool):
             raise InputError(f"a mask must hold booleans, not {dtype}")
+        if not isinstance(mask, PerRide) and mask.ndim > 1:
+            raise InputError(f"a mask of shape {mask.shape} is not one flag a token; {PER_RIDE_ADVICE}")
         return self.replace(mask=mask)
 
     def scrambled(self, seed: int | Array = 0) -> Self:
@@ -49,7 +51,7 @@ class Edit(Hook):
         """
         return self.replace(function=_Scrambled(self.function), settings=self.settings | {"scrambling": seed})
 
-    def apply(self, layer: int, h: Residual, state: State) -> Residual:
+    def apply(self, layer: int | Array, h: Residual, state: State) -> Residual:
         here = jnp.any(self.placed_layers() == layer)
 
         def edited(h: Residual) -> Residual:
@@ -71,7 +73,7 @@ class _Scrambled:
 
 
 @jax.jit  # traced once, not once a layer
-def _edit_tokens(edit: Edit, layer: int, h: Residual, state: State) -> Residual:
+def _edit_tokens(edit: Edit, layer: int | Array, h: Residual, state: State) -> Residual:
     def one_token(edit: Edit, h: Vector, state: State) -> Vector:
         new = edit.function(h, At(jnp.asarray(layer), state), **edit.settings)
         if jnp.shape(new) != h.shape:
@@ -89,20 +91,20 @@ def edit(function: Callable[..., Vector]) -> Callable[..., Edit]:
 
     @functools.wraps(function)
     def make(**settings: Any) -> Edit:
-        return Edit(AsDefined.now(function), settings)
+        return Edit(function, settings)
 
     return make
 
 
 @edit
 def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
-    return h + strength * vector
+    return h + strength * jnp.asarray(vector)
 
 
 @edit
 def patch(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
     """Replace the activation by `vector`, or move it part of the way."""
-    return (1 - strength) * h + strength * vector
+    return (1 - strength) * h + strength * jnp.asarray(vector)
 
 
 @edit
@@ -116,9 +118,9 @@ def clamp(
     strength: float = 1.0,
 ) -> Vector:
     """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
-    directions = jnp.atleast_2d(directions)
+    directions = jnp.atleast_2d(jnp.asarray(directions))
     unit = directions / jnp.maximum(jnp.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
-    return h + strength * jnp.linalg.pinv(unit) @ (value - unit @ (h - centre))
+    return h + strength * jnp.linalg.pinv(unit) @ (jnp.asarray(value) - unit @ (h - centre))
 
 
 @edit
@@ -126,5 +128,5 @@ def project_out(
     h: Vector, at: At, *, directions: Float[Array, "*rank width"], centre: Vector | float = 0.0, strength: float = 1.0
 ) -> Vector:
     """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
-    directions = jnp.atleast_2d(directions)
+    directions = jnp.atleast_2d(jnp.asarray(directions))
     return h - strength * jnp.linalg.pinv(directions) @ (directions @ (h - centre))

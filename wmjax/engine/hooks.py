@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
+from wmjax.engine.closures import Bindings
 from wmjax.errors import InputError
 from wmjax.model import Site, Taxi
 from wmjax.pytree import Pytree, static, take
@@ -75,6 +76,11 @@ def explaining_tracers() -> Iterator[None]:
             "an edit, readout, label or trial used NumPy on the state or the activations, which are traced there; "
             "use jax.numpy, and pass your arrays as settings or wrap them in jnp.asarray"
         ) from error
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
+        raise InputError(
+            "an edit, readout, label or trial needs a plain number where it has a traced one, as in an `if` or a size; "
+            "use jnp.where, or fix the number with functools.partial"
+        ) from error
 
 
 def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> Any:
@@ -102,6 +108,7 @@ class Hook(Pytree):
     settings: dict[str, Any]
     layers: Int[Array | np.ndarray, "n"] | None = None
     site: str = static(default="resid_post")
+    bindings: Bindings = static(default=Bindings(), repr=False)
 
     sites: ClassVar[tuple[str, ...]] = get_args(Site)
 
@@ -128,3 +135,15 @@ class Hook(Pytree):
                 f"layer {self.placed_layers()[wrong][0]} is out of range: this model has {self.site} at "
                 f"layers {int(self.site != 'resid_post')} to {n_layers}"
             )
+
+
+SomeHook = TypeVar("SomeHook", bound=Hook)
+
+
+def listed(hooks: Iterable[SomeHook], kind: type[SomeHook]) -> tuple[SomeHook, ...]:
+    """What a user gave as edits or readouts, each with what its functions read at this moment."""
+    given = tuple(hooks) if isinstance(hooks, Iterable) else (hooks,)
+    for wrong in (each for each in given if not isinstance(each, kind)):
+        found = "a function; call it, and place it with .at()" if callable(wrong) else f"a {type(wrong).__name__}"
+        raise InputError(f"{kind.__name__.lower()}s must be a list of wm.{kind.__name__}, but one is {found}")
+    return tuple(each.replace(bindings=Bindings.of(each)) for each in given)

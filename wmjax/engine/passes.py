@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine import nan_watch
-from wmjax.engine.edits import Edit
-from wmjax.engine.forward import forward, within_rides
-from wmjax.engine.hooks import PATTERN, Hook, require_one_per_ride
+from wmjax.engine.edits import PER_RIDE_ADVICE, Edit
+from wmjax.engine.forward import Pass, forward, within_rides
+from wmjax.engine.hooks import PATTERN, Hook, listed, require_one_per_ride
 from wmjax.engine.readouts import LOGITS, Readout, Totals, read_all, reads
 from wmjax.errors import InputError
 from wmjax.model import Model, Taxi
@@ -23,6 +23,9 @@ from wmjax.pytree import Pytree, take
 from wmjax.rides import END, Rides, State, follow
 
 full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
+
+Hooks = tuple[tuple[Edit, ...], tuple[Readout, ...]]
+Reading = tuple[list[Any], Int[Array, ""]]  # a value for each readout, and how many states were NaN
 
 
 class Prefix(Pytree):
@@ -41,6 +44,10 @@ class Prefix(Pytree):
         return self.rides.tokens.shape[-1] - 1
 
 
+def hooks_of(edits: Sequence[Edit], readouts: Sequence[Readout]) -> Hooks:
+    return listed(edits, Edit), listed(readouts, Readout)
+
+
 def require_usable(taxi: Taxi, n_rides: int, n_tokens: int, *hooks: Hook) -> None:
     """Checks that need no array's value, or only a concrete one. They run before anything is compiled."""
     if n_tokens > taxi.model.context:
@@ -48,22 +55,30 @@ def require_usable(taxi: Taxi, n_rides: int, n_tokens: int, *hooks: Hook) -> Non
             f"a ride of {n_tokens} tokens is past the context of {taxi.card.name}, which is {taxi.model.context}"
         )
     for hook in hooks:
-        if not isinstance(hook, Hook):
-            raise InputError(f"expected an edit or a readout, found {hook!r}; call it and place it with .at()")
         hook.require_within(taxi.n_layers)
+        if isinstance(hook, Edit) and (n_flags := getattr(hook.mask, "size", 0)) > taxi.model.context + 1:
+            raise InputError(f"a mask of {n_flags:,} flags is longer than any ride; {PER_RIDE_ADVICE}")
     require_one_per_ride(hooks, n_rides)
 
 
 def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
     """One value for each readout. Blocks past the deepest one read are skipped."""
+    edits, readouts = hooks_of(edits, readouts)
     require_usable(taxi, *rides.tokens.shape, *edits, *readouts)
-    return _read(taxi, rides, tuple(readouts), tuple(edits))
+    return _watched(read_apart(taxi, rides, (edits, readouts)))
 
 
 @jax.jit
 @full_precision
-def read_in_twos(taxi: Taxi, rides: Rides, hooks: tuple[Sequence[Edit], Sequence[Readout]]) -> list[Any]:
-    """`read`, with each second ride put in the padding of the one before it. The caller sees to it that it fits."""
+def read_apart(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
+    """`read` without its checks."""
+    return _read_states(taxi.model.prepare(rides.goal), follow(taxi.world, rides), *hooks)
+
+
+@jax.jit
+@full_precision
+def read_in_twos(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
+    """With each second ride put in the padding of the one before it. The caller sees to it that it fits."""
     apart, column = follow(taxi.world, rides), jnp.arange(rides.tokens.shape[1])
     taken = apart.live[::2].sum(axis=1, keepdims=True)
     second = column >= taken
@@ -72,11 +87,17 @@ def read_in_twos(taxi: Taxi, rides: Rides, hooks: tuple[Sequence[Edit], Sequence
     readouts = [each.with_labels_of(apart, source) for each in hooks[1]]
     offset = jnp.stack([0 * taken, taken], axis=1).reshape(-1, 1)
     place = jnp.arange(len(rides))[:, None] // 2, jnp.where(apart.live, column + offset, len(column))
-    values = _read_states(taxi.model.prepare(rides.goal), take(apart, source), readouts, hooks[0])
+    values, broken = _read_states(taxi.model.prepare(rides.goal), take(apart, source), hooks[0], readouts)
     return [
         each if isinstance(each, Totals) else jax.tree.map(lambda x: x.at[place].get(mode="fill", fill_value=0), each)
         for each in values
-    ]
+    ], broken
+
+
+@jax.jit
+def read_last(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
+    """`fork` and `branch` without their checks."""
+    return _branch(taxi, _fork(taxi, rides, ()), *hooks)
 
 
 def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
@@ -84,8 +105,9 @@ def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
 
     A ride that has ended is forked at the state from which it ended.
     """
+    edits = listed(edits, Edit)
     require_usable(taxi, *rides.tokens.shape, *edits)
-    return _fork(taxi, rides, tuple(edits))
+    return _fork(taxi, rides, edits)
 
 
 def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
@@ -93,28 +115,33 @@ def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Se
 
     Recorded values have no token axis.
     """
+    edits, readouts = hooks_of(edits, readouts)
     require_usable(taxi, *prefix.rides.tokens.shape, *edits, *readouts)
-    values, broken = _branch(taxi, prefix, tuple(readouts), tuple(edits))
-    nan_watch.note(broken)
-    return values
+    return _watched(_branch(taxi, prefix, edits, readouts))
+
+
+def _watched(reading: Reading) -> list[Any]:
+    nan_watch.note(reading[1] > 0)
+    return reading[0]
+
+
+def _n_broken(result: Pass, state: State) -> Int[Array, ""]:
+    """NaN spreads over the whole vector in the next block, and only the last layer has none."""
+    spread = [h[..., 0] for h in result.activations["resid_post"]]
+    return (jnp.isnan(sum(spread, result.last.sum(axis=-1))) & state.live).sum()
 
 
 def _deepest(model: Model, readouts: Sequence[Readout]) -> Int[Array, ""]:
     return jnp.concatenate([jnp.zeros(1, int), *(each.reach(model.n_layers) for each in readouts)]).max()
 
 
-@jax.jit
-@full_precision
-def _read(taxi: Taxi, rides: Rides, readouts: tuple[Readout, ...], edits: tuple[Edit, ...]) -> list[Any]:
-    return _read_states(taxi.model.prepare(rides.goal), follow(taxi.world, rides), readouts, edits)
-
-
-def _read_states(model: Model, state: State, readouts: Sequence[Readout], edits: Sequence[Edit]) -> list[Any]:
+def _read_states(model: Model, state: State, edits: Sequence[Edit], readouts: Sequence[Readout]) -> Reading:
     patterns = reads(readouts, PATTERN)
     needed = (
         None if patterns or reads(readouts, LOGITS) else jnp.arange(model.n_layers + 1) <= _deepest(model, readouts)
     )
-    return read_all(readouts, model, forward(model, state, within_rides(state, patterns), edits, needed), state)
+    result = forward(model, state, within_rides(state, patterns), edits, needed)
+    return read_all(readouts, model, result, state), _n_broken(result, state)
 
 
 @jax.jit
@@ -140,9 +167,7 @@ def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
 
 @jax.jit
 @full_precision
-def _branch(
-    taxi: Taxi, prefix: Prefix, readouts: tuple[Readout, ...], edits: tuple[Edit, ...]
-) -> tuple[list[Any], Array]:
+def _branch(taxi: Taxi, prefix: Prefix, edits: tuple[Edit, ...], readouts: tuple[Readout, ...]) -> Reading:
     model, state = taxi.model.prepare(prefix.rides.goal), prefix.state
 
     def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, None]:
@@ -156,8 +181,5 @@ def _branch(
     layer = jnp.arange(model.n_layers + 1)
     needed = None if reads(readouts, PATTERN) else (layer >= first) & (layer <= _deepest(model, readouts))
     result = forward(model, state, attention, edits, needed, prefix.residuals)
-    values = read_all(readouts, model, result, state)
-    # NaN spreads over the whole vector in the next block, and only the last layer has none.
-    spread = [h[..., 0] for h in result.activations["resid_post"]]
-    broken = jnp.isnan(sum(spread, result.last.sum(axis=-1)))
+    values, broken = read_all(readouts, model, result, state), _n_broken(result, state)
     return [each if isinstance(each, Totals) else jax.tree.map(lambda x: x[:, 0], each) for each in values], broken

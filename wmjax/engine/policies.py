@@ -1,16 +1,18 @@
 """Policies choose the next token from the logits and the true state. Their settings are data."""
 
+import types
 from typing import Protocol, get_args
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from wmjax.engine.closures import Bindings
 from wmjax.engine.unbatched import anywhere
-from wmjax.errors import InputError
+from wmjax.errors import require_among
 from wmjax.pytree import Pytree, static
 from wmjax.rides import END, IMPOSSIBLE, N_ACTIONS, State
-from wmjax.settings import Forced
+from wmjax.settings import PAPER, Forced
 from wmjax.world import NO_STREET, GoalDistances, World
 
 
@@ -18,7 +20,7 @@ class Policy(Protocol):
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
     ) -> Int[Array, ""]:
-        """Written for one ride. The object must be a pytree."""
+        """Written for one ride. A policy is a function or a pytree."""
 
 
 class Sample(Pytree):
@@ -49,7 +51,7 @@ class Sample(Pytree):
 class Truncated(Pytree):
     """`Sample` among the tokens more likely than `floor`; the top token always stays."""
 
-    floor: float = 0.01
+    floor: float = PAPER.epsilon
 
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
@@ -66,12 +68,11 @@ class Detour(Pytree):
 
     distances: GoalDistances
     deadline: int
-    probability: float = 0.75
-    onto: Forced = static(default="least_likely")
+    probability: float = PAPER.detour_probability
+    onto: Forced = static(default=PAPER.detour_onto)
 
     def __post_init__(self) -> None:
-        if self.onto not in get_args(Forced):
-            raise InputError(f"onto must be 'least_likely', 'second_likeliest' or 'random', not {self.onto!r}")
+        require_among("onto", self.onto, get_args(Forced))
 
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
@@ -87,3 +88,20 @@ class Detour(Pytree):
             preference = jax.random.uniform(move_key, (END,)) if self.onto == "random" else logits[:END]
         forced = jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
         return jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)
+
+
+class _Bound(Pytree):
+    policy: Policy
+    bindings: Bindings = static()
+
+    def __call__(
+        self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
+    ) -> Int[Array, ""]:
+        return self.policy(logits, state, world, key)
+
+
+def as_bound(policy: Policy | None) -> Policy:
+    """What a user gave as a policy, with what its functions read at this moment. By default, `Sample`."""
+    if isinstance(policy, types.FunctionType):
+        policy = jax.tree_util.Partial(policy)
+    return _Bound(Sample() if policy is None else policy, Bindings.of(policy))

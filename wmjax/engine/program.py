@@ -14,7 +14,7 @@ import numpy as np
 
 from wmjax.engine import batching
 from wmjax.engine.passes import full_precision
-from wmjax.model.checkpoint import checksum
+from wmjax.pytree import checksum
 
 generation = jax.make_user_context()
 """Under `generation(new_value)`, every `jit` is traced again, and so sees what its globals hold now."""

@@ -10,9 +10,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine.closures import AsDefined
 from wmjax.engine.forward import Pass
 from wmjax.engine.hooks import PATTERN, At, Hook, over_tokens
+from wmjax.errors import InputError
 from wmjax.model import Model
 from wmjax.pytree import Pytree, static
 from wmjax.reductions import argmax
@@ -23,7 +23,7 @@ Label = Callable[[State], Int[Array, "*shape"]]
 
 
 def as_data(label: Label) -> Label:
-    return label if isinstance(label, Partial) else Partial(AsDefined.now(label))
+    return label if isinstance(label, Partial) else Partial(label)
 
 
 def _given(labels: Array, state: State) -> Array:
@@ -64,7 +64,7 @@ class Readout(Hook):
         return self.replace(layers=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
 
     def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
-        """Sum over the tokens that `label` puts in each class. A label of -1 leaves a token out.
+        """Sum over the tokens that `label` puts in each class. Any other label, such as -1, leaves a token out.
 
         With `outer`, sum each vector's outer product with itself, as a least-squares probe needs.
         A label that needs arrays gets them through `jax.tree_util.Partial`, which keeps them data.
@@ -77,7 +77,10 @@ class Readout(Hook):
 
     def _labels(self, state: State) -> Int[Array, "rides tokens"]:
         assert self.label is not None
-        return jnp.where(state.live, jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state), jnp.int32), -1)
+        labels = jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state))
+        if jnp.issubdtype(labels.dtype, jnp.floating):
+            raise InputError(f"a label must give whole numbers, not {labels.dtype}; round it and use .astype(int)")
+        return jnp.where(state.live, labels.astype(jnp.int32), -1)
 
     def require_within(self, n_layers: int) -> None:
         if self.site != LOGITS:
@@ -128,7 +131,7 @@ def readout(function: Callable[..., Any]) -> Callable[..., Readout]:
 
     @functools.wraps(function)
     def make(**settings: Any) -> Readout:
-        return Readout(AsDefined.now(function), settings)
+        return Readout(function, settings)
 
     return make
 

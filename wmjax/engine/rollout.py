@@ -14,8 +14,8 @@ from wmjax.engine import nan_watch
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward
 from wmjax.engine.hooks import PATTERN, for_rows
-from wmjax.engine.passes import Prefix, full_precision, require_usable
-from wmjax.engine.policies import Policy, Sample
+from wmjax.engine.passes import Prefix, full_precision, hooks_of, require_usable
+from wmjax.engine.policies import Policy, Sample, as_bound
 from wmjax.engine.readouts import Readout, Totals, read_all, reads
 from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError, require_between
@@ -68,9 +68,9 @@ def rollout(
     last token. A ride has at most `max_moves` moves, its prompt's included, and may still say `end` then.
     """
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
+    edits, readouts = hooks_of(edits, readouts)
     require_drivable(taxi, len(prompts), edits, readouts, policy, max_moves, seed)
-    policy = Sample() if policy is None else policy
-    driven = drive_batch(taxi, prompts, tuple(edits), tuple(readouts), policy, seed, max_moves)
+    driven = drive_batch(taxi, prompts, edits, readouts, as_bound(policy), seed, max_moves)
     nan_watch.note(driven.broken)
     return driven
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,10 +11,10 @@ import numpy as np
 from wmjax.engine import batching, seating
 from wmjax.engine.edits import Edit
 from wmjax.engine.hooks import PATTERN, per_ride_values
-from wmjax.engine.job import Job, OneBatch, is_totals
+from wmjax.engine.job import Job, is_totals
 from wmjax.engine.nan_watch import ADVICE
-from wmjax.engine.passes import branch, fork, read, read_in_twos, require_usable
-from wmjax.engine.policies import Policy, Sample
+from wmjax.engine.passes import Hooks, Reading, hooks_of, read_apart, read_in_twos, read_last, require_usable
+from wmjax.engine.policies import Policy, as_bound
 from wmjax.engine.readouts import Readout, Totals, reads
 from wmjax.engine.rollout import Driven, default_max_moves, drive_batch, require_drivable
 from wmjax.engine.seating import Seats
@@ -26,7 +26,7 @@ _CPU_RIDES, _CPU_TOKENS = 256, 2048  # enough for full-speed matrix products; mo
 _FEW_CPU_RIDES, _CPU_CACHE_BYTES = 64, 2**25  # as fast, with fewer shapes, if their cache fits in the processor's
 _WORTH_NARROWING = 1e11  # rides × moves × width². Below it, two more compilations cost more than they save
 
-Hooks = tuple[tuple[Edit, ...], tuple[Readout, ...]]
+Reader = Callable[[Taxi, Rides, Hooks], Reading]
 
 
 def drive(
@@ -42,6 +42,7 @@ def drive(
 ) -> Driven:
     """`rollout` for any number of rides. The results are NumPy arrays, in the prompts' order."""
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
+    edits, readouts = hooks_of(edits, readouts)
     taxi.require_readable(prompts)
     require_drivable(taxi, len(prompts), edits, readouts, policy, max_moves, seed)
     prompts = jax.device_get(prompts)
@@ -49,7 +50,7 @@ def drive(
         raise InputError(f"ride {row + 1}: its prompt has {prompts.n_moves[row]} moves, over the cap of {max_moves}")
 
     narrows = len(prompts) * max_moves * taxi.model.width**2 >= _WORTH_NARROWING
-    settings = (tuple(edits), tuple(readouts), Sample() if policy is None else policy, seed)
+    settings = (edits, readouts, as_bound(policy), seed)
     cache = _cache_bytes(taxi, max_moves + 2) * (1 + 0.5 * narrows)
     few = jax.default_backend() == "cpu" and _FEW_CPU_RIDES * cache <= _CPU_CACHE_BYTES
     # Every prompt gets the same width, so that their lengths do not cause a compilation.
@@ -67,8 +68,9 @@ def replay(
     taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = (), batch_size: int | None = None
 ) -> list[Any]:
     """`read` for any number of rides: one NumPy value for each readout."""
-    in_twos = isinstance(taxi.model, Transformer) and not reads(readouts, PATTERN)
-    values = _replay(taxi, rides, (tuple(edits), tuple(readouts)), batch_size, _read, in_twos)
+    hooks = hooks_of(edits, readouts)
+    in_twos = isinstance(taxi.model, Transformer) and not reads(hooks[1], PATTERN)
+    values = _replay(taxi, rides, hooks, batch_size, read_apart, in_twos)
 
     def widened(x: Any) -> Any:
         """Back to the width of `rides`, whose last `end` may lie just past the context."""
@@ -82,7 +84,7 @@ def replay_last(
     taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = (), batch_size: int | None = None
 ) -> list[Any]:
     """`fork` and `branch` for any number of rides: edits and readouts act on each ride's last state alone."""
-    return _replay(taxi, rides, (tuple(edits), tuple(readouts)), batch_size, _read_last, in_twos=False)
+    return _replay(taxi, rides, hooks_of(edits, readouts), batch_size, read_last, in_twos=False)
 
 
 @dataclasses.dataclass(frozen=True)  # equal ones share a compilation
@@ -95,15 +97,16 @@ class _Drive:
         return drive_batch(taxi, prompts, *settings, self.max_moves, narrower)
 
 
-def _read(taxi: Taxi, rides: Rides, hooks: Hooks) -> list[Any]:
-    return read(taxi, rides, hooks[1], edits=hooks[0])
+@dataclasses.dataclass(frozen=True)
+class _Replay:
+    reader: Reader
+
+    def __call__(self, taxi: Taxi, rides: Rides, hooks: Hooks) -> tuple[list[Any], Totals]:
+        values, n_broken = self.reader(taxi, rides, hooks)
+        return values, Totals((), n_broken)
 
 
-def _read_last(taxi: Taxi, rides: Rides, hooks: Hooks) -> list[Any]:
-    return branch(taxi, fork(taxi, rides), hooks[1], edits=hooks[0])
-
-
-def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, program: OneBatch, in_twos: bool) -> Any:
+def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, reader: Reader, in_twos: bool) -> Any:
     taxi.require_readable(rides)
     require_usable(taxi, len(rides), 2, *hooks[0], *hooks[1])
     rides, model = jax.device_get(rides), taxi.model
@@ -122,8 +125,11 @@ def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, prog
         return seating.in_twos(tokens_read, width, size) if in_twos else seating.in_order(len(rides), size)
 
     bytes_per_row = _cache_bytes(taxi, width) + width * (batching.token_bytes(taxi) + 8 * model.n_heads * width)
-    job = Job(read_in_twos if in_twos else program, taxi, rides, hooks)
-    return job.run("Replaying", seat, bytes_per_row, max(8, _CPU_TOKENS // width), batch_size)
+    job = Job(_Replay(read_in_twos if in_twos else reader), taxi, rides, hooks)
+    values, broken = job.run("Replaying", seat, bytes_per_row, max(8, _CPU_TOKENS // width), batch_size)
+    if broken.count:
+        raise InputError(f"the activations are NaN at {broken.count:,} states; {ADVICE}")
+    return values
 
 
 def _cache_bytes(taxi: Taxi, n_tokens: int) -> int:

@@ -4,9 +4,9 @@ from wmjax.features.compass import Compass
 from wmjax.features.concept import Control, Probe, load_probe
 from wmjax.features.contrast import Contrast
 from wmjax.features.fitting import probe
+from wmjax.features.linear import Linear, SoftmaxProbe, ridge, softmax_probe
 from wmjax.features.means import ClassMeans, diff_means, intersection
 from wmjax.features.position import PositionCode
-from wmjax.features.probes import Linear, SoftmaxProbe, ridge, softmax_probe
 from wmjax.features.survey import Survey, survey
 
 __all__ = [

@@ -9,6 +9,7 @@ from wmjax.engine import At, Edit, Readout, Totals, edit, readout
 from wmjax.features.means import ClassMeans, random_subspace
 from wmjax.pytree import Pytree
 from wmjax.rides import State
+from wmjax.settings import PAPER
 from wmjax.world.graph import bearing, heading
 
 BINS = 16
@@ -66,7 +67,9 @@ class Compass(Pytree):
         """The bearing in radians, clockwise from north."""
         return _read(compass=self)
 
-    def steer(self, angle: float | Array, alpha: float | Array = 1.0, beta: float | Array = 1.5) -> Edit:
+    def steer(
+        self, angle: float | Array, alpha: float | Array = PAPER.compass_alpha, beta: float | Array = PAPER.compass_beta
+    ) -> Edit:
         """Remove β times the present component and add α times that of this bearing, at every state."""
         return _steer(compass=self, angle=angle, alpha=alpha, beta=beta)
 

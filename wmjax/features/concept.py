@@ -20,13 +20,12 @@ from wmjax.engine.hooks import PerRide
 from wmjax.errors import InputError
 from wmjax.features.kinds import KINDS, Class, Number
 from wmjax.features.labels import Labelled, Labeller, OfStates, Shuffle
+from wmjax.features.linear import ProbeEdit, ProbeReadout
 from wmjax.features.means import with_norm_of
-from wmjax.features.probes import ProbeEdit, ProbeReadout
-from wmjax.files import atomically, require_file
+from wmjax.files import atomically, require_file, require_format
 from wmjax.intervals import ratio_interval
 from wmjax.model import Taxi
-from wmjax.model.checkpoint import checksum
-from wmjax.pytree import Pytree, static, take
+from wmjax.pytree import Pytree, checksum, plain_statics, static, take
 from wmjax.rides import Rides
 
 FORMAT = 1
@@ -58,11 +57,7 @@ class Arm(Pytree):
 def identity(taxi: Taxi) -> UInt8[np.ndarray, "2 32"]:
     """Hashes of the model and of its map, whatever its precision, name and fences."""
     model = taxi.with_precision("float32").model
-    fields: Any = dataclasses.fields(model) if dataclasses.is_dataclass(model) else ()
-    values = [getattr(model, field.name) for field in fields if field.metadata.get("static")]
-    plain = [x for x in values if isinstance(x, int | float | str)]  # others may print differently in each process
-    plain += [repr(sorted(map(repr, x))) for x in values if isinstance(x, frozenset)]
-    digests = checksum((model, _bytes(repr(plain)))), taxi.world.unfenced().fingerprint()
+    digests = checksum((model, _bytes(repr(plain_statics(model))))), taxi.world.unfenced().fingerprint()
     return np.array([list(bytes.fromhex(digest)) for digest in digests], np.uint8)
 
 
@@ -147,12 +142,12 @@ class Probe(Pytree):
         control = control.drop(columns="n").add_prefix("control_")
         return pd.concat([about, real.assign(control=f"shuffled {self.shuffle.over}"), control], axis=1)
 
-    def require_for(self, taxi: Taxi) -> None:
+    def require_for(self, taxi: Taxi, name: str = "the probe") -> None:
         same_model, same_map = (np.asarray(self.made_for) == identity(taxi)).all(axis=1)
         if not same_map:
-            raise InputError(f"the probe was fitted on another map than that of {taxi.card.name}")
+            raise InputError(f"{name} was fitted on another map than that of {taxi.card.name}")
         if not same_model:
-            raise InputError(f"the probe was fitted on another model than {taxi.card.name}")
+            raise InputError(f"{name} was fitted on another model than {taxi.card.name}")
 
     def save(self, path: Path | str) -> None:
         """One safetensors file, with the controls. The label is code, and is not stored."""
@@ -179,20 +174,19 @@ def load_probe(path: Path | str, taxi: Taxi, *, label: OfStates | None = None, w
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata()
             header = json.loads(metadata[_HEADER])
-            if header["format"] > FORMAT:
-                raise InputError(f"format {header['format']} is newer than this wmjax reads ({FORMAT}); upgrade wmjax")
+            require_format(Path(path), header["format"], FORMAT)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         if _digest(metadata[_HEADER], arrays) != metadata["sha256"]:
-            raise InputError("damaged (its checksum differs)")
+            raise InputError(f"{path}: damaged (its checksum differs)")
         kind = KINDS[header["kind"]](arrays["label_centre"], arrays["label_scale"], tuple(header["shape"]))
         arms = Arm(*(arrays[field.name] for field in dataclasses.fields(Arm)))  # type: ignore[arg-type]
         shuffle = Shuffle(arrays["shuffled"], header["shuffle"])
         loaded = Probe(kind, arrays["centre"], arms, shuffle, arrays["made_for"], Labeller(label, where))
-        loaded.require_for(taxi)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    except InputError:
+        raise
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged, or not a saved probe ({type(error).__name__})") from None
+    loaded.require_for(taxi, f"{path}: the probe")
     return loaded
 
 

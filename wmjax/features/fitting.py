@@ -14,8 +14,8 @@ from wmjax.errors import InputError, require_among, require_between
 from wmjax.features.concept import Arm, Probe, identity
 from wmjax.features.kinds import KINDS, Class, KindName, Moments, Number
 from wmjax.features.labels import Census, Labelled, Labeller, OfStates, Over
+from wmjax.features.linear import penalised
 from wmjax.features.means import ClassMeans, every_layer, random_subspace
-from wmjax.features.probes import penalised
 from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.rides import Rides

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Shaped
 
 from wmjax.errors import InputError
 from wmjax.features.compass import degrees_apart
-from wmjax.features.probes import Linear
+from wmjax.features.linear import Linear
 from wmjax.pytree import Pytree, static
 from wmjax.reductions import argmax
 from wmjax.rides import IMPOSSIBLE

@@ -47,7 +47,7 @@ class Labelled:
 
 
 def _given(classes: PerRide, state: State) -> Int[Array, "rides tokens"]:
-    return jnp.take_along_axis(classes.values, state.position, axis=1)
+    return jnp.take_along_axis(classes.values, state.position, axis=1).astype(jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,15 +2,18 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from wmjax.engine import At, Edit, Readout, Totals, activations, edit, readout, replay
 from wmjax.engine.hooks import PerRide
 from wmjax.engine.readouts import Label, as_data
+from wmjax.errors import InputError
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, take
 from wmjax.reductions import argmax
 from wmjax.rides import Rides, State
+from wmjax.settings import PAPER
 
 WhichClass = int | Int[Array, ""] | PerRide
 
@@ -80,7 +83,11 @@ class ClassMeans(Pytree):
         return _decodes(means=self, label=as_data(label))
 
     def teleport(
-        self, source: WhichClass, target: WhichClass, alpha: float | Array = 1.5, beta: float | Array = 1.5
+        self,
+        source: WhichClass,
+        target: WhichClass,
+        alpha: float | Array = PAPER.teleport_alpha,
+        beta: float | Array = PAPER.teleport_beta,
     ) -> Edit:
         """h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
         return _teleport(offsets=self.offsets, source=source, target=target, alpha=alpha, beta=beta)
@@ -100,7 +107,10 @@ def _decodes(h: Float[Array, "width"], at: At, *, means: ClassMeans, label: Labe
 def _teleport(
     h: Float[Array, "width"], at: At, *, offsets: Array, source: Array, target: Array, alpha: Array, beta: Array
 ) -> Float[Array, "width"]:
-    return h + alpha * offsets[at.layer, target] - beta * offsets[at.layer, source]
+    def offset(which: Array) -> Array:  # NaN out of range, where plain indexing would read another class
+        return offsets.at[at.layer, which].get(mode="fill", wrap_negative_indices=False)
+
+    return h + alpha * offset(target) - beta * offset(source)
 
 
 def every_layer(taxi: Taxi) -> range:
@@ -110,5 +120,12 @@ def every_layer(taxi: Taxi) -> range:
 def diff_means(taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None) -> ClassMeans:
     """Fit at every layer in one streamed pass. By default the classes are the intersections."""
     classes = taxi.world.n_nodes if classes is None else classes
-    (totals,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(label, classes)])
-    return ClassMeans.of(totals)
+    capped = Partial(_capped, as_data(label), classes)
+    (totals,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(capped, classes + 1)])
+    if totals.count[-1]:
+        raise InputError(f"the label is {classes} or more at {totals.count[-1]:,} states; pass more classes")
+    return ClassMeans.of(take(totals, slice(classes)))
+
+
+def _capped(label: Label, most: int, state: State) -> Int[Array, "*shape"]:
+    return jnp.minimum(label(state), most)

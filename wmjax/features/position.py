@@ -138,5 +138,5 @@ def _repair(h: Vector, at: At, *, code: PositionCode, which: Array, random: Arra
         -jnp.maximum(v @ code.give_up - typical.give_up, 0) * code.give_up,
         -jnp.maximum(jnp.linalg.norm(v) - typical.norm, 0) * unit(v),
     ]
-    change = jnp.stack(changes)[which]
+    change = jnp.stack(changes).at[which].get(mode="fill", wrap_negative_indices=False)  # NaN out of range
     return h + jnp.where(random, with_norm_of(change, _gaussian(h, at, seed, "random repair")), change)

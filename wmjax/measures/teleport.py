@@ -83,9 +83,9 @@ def _trial(taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: A
     assert isinstance(batch.start, Prefix)
     jump = places.teleport(per_ride(batch.source), per_ride(batch.target), alpha, beta).at(layer)
     (move,) = branch(taxi, batch.start, [top_token().at_logits(actions_only=True)], edits=[jump])
-    change = alpha * places.offsets[layer, batch.target] - beta * places.offsets[layer, batch.source]
-    size = jnp.linalg.norm(batch.start.residuals[layer, :, 0], axis=-1)
-    return {"success": move == batch.wanted, "dose": jnp.linalg.norm(change, axis=-1) / size}
+    h = batch.start.residuals[layer]
+    change, size = (jnp.linalg.norm(x[:, 0], axis=-1) for x in (jump.apply(layer, h, batch.start.state) - h, h))
+    return {"success": move == batch.wanted, "dose": change / size}
 
 
 def teleport_grid(

@@ -6,7 +6,6 @@ holds a whole model at every moment. With several hosts, all of them call each f
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from wmjax.errors import InputError, Undefined
 from wmjax.files import NO_ROOM, flush, read_json_object, require_format, require_room, require_unaltered, write_sealed
 from wmjax.model.taxi import Card, Taxi
 from wmjax.model.transformer import Architecture, Transformer, initial_params
+from wmjax.pytree import checksum
 from wmjax.world import World, load_world, save_world
 
 FORMAT = 2  # format 1 has no checksum of the manifest itself
@@ -28,13 +28,6 @@ MANIFEST = "model.json"
 _FILE_BYTES = 8 * 1024**2  # small enough for any code host
 _IN_FLIGHT_BYTES = 2 * 1024**3
 BUNDLED = Path(__file__).parent.parent / "bundled"
-
-
-def checksum(tree: Any) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(tree):
-        digest.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
 
 
 def save(taxi: Taxi, folder: Path | str, *, compact: bool = False, optimizer: Any = None) -> None:

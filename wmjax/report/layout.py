@@ -89,8 +89,10 @@ def _tidy(table: pd.DataFrame, columns: str | None, digits: int | None) -> Layou
     if not has_estimates:
         return Layout(cells, notes, "Results", cells.shape[1])
 
-    show, estimates = _number_format(table.value, digits), table[["value", "low", "high"]].itertuples()
-    text = ["undefined" if pd.isna(row.value) else f"{show(row.value)} {_interval(row, show)}" for row in estimates]
+    text = [
+        "undefined" if pd.isna(row.value) else f"{show(row.value)} {_interval(row, show)}"
+        for row, show in zip(table[["value", "low", "high"]].itertuples(), _number_formats(table, digits), strict=True)
+    ]
     if "n" in table and table.n.nunique() == 1:
         notes.append(f"n = {table.n.iloc[0]:,}.")
     elif "n" in table:
@@ -119,6 +121,13 @@ def _label(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else f"{value:z.6g}".replace("-", "−")
     return "" if value is None or value is pd.NA else str(value)
+
+
+def _number_formats(table: pd.DataFrame, digits: int | None) -> list[Any]:
+    """One for each row. Each measure has its own, or metres would leave shares no decimals."""
+    measure = pd.factorize(table.get("measure", table.get("indicator", np.zeros(len(table)))))[0]
+    formats = {each: _number_format(table.value[measure == each], digits) for each in set(measure)}
+    return [formats[each] for each in measure]
 
 
 def _number_format(values: pd.Series, digits: int | None) -> Any:

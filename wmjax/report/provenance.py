@@ -18,12 +18,20 @@ from wmjax.errors import InputError
 from wmjax.files import read_text, remove_drafts, require_format, write_text
 from wmjax.measures import Study
 from wmjax.model import Transformer
-from wmjax.model.checkpoint import checksum
+from wmjax.pytree import checksum, plain_statics
 
 FORMAT = 1
 ADVICE = "choose another folder or pass --overwrite"
 Record = dict[str, Any]
 _SUFFIXES = ".csv", ".html", ".json", ".md", ".pdf", ".png", ".tex", ".txt"  # of the files in a result
+
+
+def source_checksum(*files: Path) -> str:
+    """So that a result is not taken for finished after the code that measures it has changed."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+_SOURCE_SHA256 = source_checksum(*sorted(Path(__file__).parent.parent.rglob("*.py")))  # as it was imported
 
 
 def provenance(studies: Sequence[Study], **options: Any) -> Record:
@@ -34,7 +42,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
             "weights_sha256": checksum(study.taxi.model),
             "architecture": dataclasses.asdict(model.arch)
             if isinstance(model := study.taxi.model, Transformer)
-            else None,
+            else [type(model).__name__, *plain_statics(model)],
             "precision": study.taxi.precision,
             "world_sha256": study.taxi.world.fingerprint(),
             "coordinates_sha256": checksum(study.taxi.world.lat_lon),
@@ -51,16 +59,10 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     record = {
         "format": FORMAT,
         "settings": {"models": models, **options},
-        "code": {"wmjax": versions.pop("wmjax"), "source_sha256": _source_checksum()},
+        "code": {"wmjax": versions.pop("wmjax"), "source_sha256": _SOURCE_SHA256},
         "environment": versions | {"device": jax.devices()[0].device_kind},
     }
     return json.loads(json.dumps(record))  # as it will read back
-
-
-def _source_checksum() -> str:
-    """So that a result is not taken for finished after the code that measures it has changed."""
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _path(folder: Path, name: str) -> Path:
