@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import wmjax as wm
-from wmjax.rides import ideal, sample_rides
+from wmjax.rides import ideal, sample_rides, tiny
 from wmjax.rides.corpus import Corpus
 from wmjax.rides.pairs import walks_into
 from wmjax.rides.walks import is_held_out
@@ -207,3 +207,12 @@ def test_training_refuses_columns_that_later_pieces_would_misread(tmp_path):
 
 def test_padding_is_not_read_as_moves():
     assert wm.Rides.of([[9, 10, 2, 0, 0]], [3]).n_moves.tolist() == [1]
+
+
+@given(st.lists(st.integers(-1800 * 2**20, 8 * 2**20), min_size=2, max_size=2), st.floats(0.125, 1))
+def test_tiny_chances_add_as_their_logarithms_do(offsets, weight):
+    terms = tiny.ONE + np.array([*offsets, -tiny.ONE], np.int32)
+    exact = [np.log(2) * (each >> 20) + np.log1p(each % 2**20 / 2**20) for each in offsets]
+    total = tiny.log(tiny.weighted_sum([weight, 1.0, 1.0], list(terms)))
+    assert total == pytest.approx(np.logaddexp(np.log(weight) + exact[0], exact[1]), rel=2e-7, abs=2e-6)
+    assert tiny.weighted_sum([1.0], [terms[2]]) == 0

@@ -21,7 +21,7 @@ class IdealDriver(Pytree):
 
     world: World
     longest_walk: int = static()
-    plans: Float[Array, "longest+1 nodes rides"] | None = None
+    plans: ideal.Plans | None = None
 
     n_layers = 0
     width = N_ACTIONS

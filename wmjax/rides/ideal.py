@@ -2,7 +2,7 @@
 
 Let W[t, v] be the chance that a walk at v after t moves ends at the goal. It can stop now, or move on:
 W[t, v] = [v is the goal and t is a permitted length] + Σₘ P(m | v) · W[t + 1, next(v, m)].
-Each term, divided by W, is the probability of one action. Far goals underflow float32, hence the logs.
+Each term, divided by W, is the probability of one action. Far goals underflow float32, hence `tiny`.
 """
 
 import functools
@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from wmjax.pytree import take
+from wmjax.rides import tiny
 from wmjax.rides.batch import END, IMPOSSIBLE, N_ACTIONS, Rides, padded_rows
 from wmjax.rides.state import State, follow
 from wmjax.rides.walks import SHORTEST_WALK
@@ -21,48 +22,42 @@ from wmjax.world import World
 
 _PLAN_BYTES = 2**28
 _MOST_PLANS = 256
-_USUAL_EXITS = 4  # most maps have no more, which halves the work
+
+Plans = Int[Array, "longest+1 nodes goals"]
 
 
-def _log_exit_chance(world: World) -> Float[Array, "nodes 8"]:
-    return jnp.where(world.legal, -jnp.log(jnp.sum(world.legal, axis=1, keepdims=True)), IMPOSSIBLE)
+def _exit_chance(world: World) -> Float[Array, "nodes"]:
+    return 1 / jnp.sum(world.legal, axis=1).clip(1)
 
 
-def _log_stop(node: Array, goal: Array, depth: Array, longest: int) -> Array:
-    return jnp.where((node == goal) & (depth >= SHORTEST_WALK) & (depth <= longest), 0.0, IMPOSSIBLE)
+def _stop(node: Array, goal: Array, depth: Array, longest: int) -> tiny.Tiny:
+    return jnp.where((node == goal) & (depth >= SHORTEST_WALK) & (depth <= longest), tiny.ONE, 0)
 
 
 @functools.partial(jax.jit, static_argnames="longest")
-def plan(world: World, goals: Int[Array, "goals"], longest: int) -> Float[Array, "longest+1 nodes goals"]:
-    """log W for each goal; entry t holds W[t + 1], which is what a choice after t moves looks at."""
-    nodes, legal_first = jnp.arange(world.n_nodes)[:, None], jnp.argsort(~world.legal, axis=1)
-    exit_chance, ahead = _log_exit_chance(world)[nodes, legal_first], world.next_node[nodes, legal_first]
+def plan(world: World, goals: Int[Array, "goals"], longest: int) -> Plans:
+    """W for each goal; entry t holds W[t + 1], which is what a choice after t moves looks at."""
+    nodes, weights = jnp.arange(world.n_nodes)[:, None], [_exit_chance(world)[:, None]] * END + [1.0]
 
-    def earlier(n_exits: int, later: Array, depth: Array) -> tuple[Array, Array]:
-        terms = [exit_chance[:, [way]] + later[ahead[:, way]] for way in range(n_exits)]
-        terms.append(_log_stop(nodes, goals, depth, longest))
-        top = functools.reduce(jnp.maximum, terms)  # spelled out, so that it fuses into one pass
-        total = top + jnp.log(sum(jnp.exp(term - top) for term in terms))
-        return jnp.maximum(total, IMPOSSIBLE), later
+    def earlier(later: Array, depth: Array) -> tuple[Array, Array]:
+        terms = [jnp.where(world.legal[:, [move]], later[world.next_node[:, move]], 0) for move in range(END)]
+        return tiny.weighted_sum(weights, [*terms, _stop(nodes, goals, depth, longest)]), later
 
-    def plans(n_exits: int) -> Array:
-        too_late = jnp.full((world.n_nodes, len(goals)), IMPOSSIBLE)
-        return jax.lax.scan(functools.partial(earlier, n_exits), too_late, jnp.arange(longest + 1), reverse=True)[1]
-
-    few = world.legal.sum(axis=1).max() <= _USUAL_EXITS
-    return jax.lax.cond(few, lambda: plans(_USUAL_EXITS), lambda: plans(END))
+    too_late = jnp.zeros((world.n_nodes, len(goals)), jnp.int32)
+    return jax.lax.scan(earlier, too_late, jnp.arange(longest + 1), reverse=True)[1]
 
 
 @jax.jit
 def action_log_probs(
-    world: World, plans: Float[Array, "longest+1 nodes goals"], column: Int[Array, "*shape"], state: State
+    world: World, plans: Plans, column: Int[Array, "*shape"], state: State
 ) -> Float[Array, "*shape 9"]:
     """`column` says which of the plans is for each state's goal. With the goal out of reach, it stops."""
     longest = len(plans) - 1
     depth = jnp.clip(state.depth, 0, longest)
     ahead = plans[depth[..., None], jnp.asarray(world.next_node)[state.node], column[..., None]]
-    stop = _log_stop(state.node, state.goal, state.depth, longest)
-    terms = jnp.concatenate([_log_exit_chance(world)[state.node] + ahead, stop[..., None]], axis=-1)
+    moves = tiny.log(jnp.where(world.legal[state.node], ahead, 0)) + jnp.log(_exit_chance(world))[state.node, None]
+    stop = tiny.log(_stop(state.node, state.goal, state.depth, longest))
+    terms = jnp.concatenate([moves, stop[..., None]], axis=-1)
     hopeless = terms.max(axis=-1, keepdims=True) <= IMPOSSIBLE / 2
     give_up = jnp.where(jnp.arange(N_ACTIONS) == END, 0.0, IMPOSSIBLE)
     return jnp.where(hopeless, give_up, jnp.maximum(jax.nn.log_softmax(terms), IMPOSSIBLE))

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from wmjax import hosts, runtime
 from wmjax.rides import Rides, follow, ideal
@@ -10,7 +10,7 @@ from wmjax.rides.walks import SHORTEST_WALK, draw_walks, is_held_out
 from wmjax.training.packing import Batch
 from wmjax.world import World
 
-Plans = Float[Array, "longest+1 nodes nodes"] | None
+Plans = ideal.Plans | None
 
 _ALL_PLANS_SHARE = 0.15  # of a device's memory
 _TRIES = 4
