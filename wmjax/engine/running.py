@@ -24,6 +24,7 @@ from wmjax.rides import Rides
 
 _CPU_RIDES, _CPU_TOKENS = 256, 2048  # enough for full-speed matrix products; more only spills the caches
 _FEW_CPU_RIDES, _CPU_CACHE_BYTES = 64, 2**25  # as fast, with fewer shapes, if their cache fits in the processor's
+_FEW_ROWS, _COPIED_BYTES = 32, 2**29  # up to here, a batch gains by its own transposed copy of the weights
 _WORTH_NARROWING = 1e11  # rides × moves × width². Below it, two more compilations cost more than they save
 
 Reader = Callable[[Taxi, Rides, Hooks], Reading]
@@ -94,6 +95,9 @@ class _Drive:
 
     def __call__(self, taxi: Taxi, prompts: Rides, settings: tuple[Any, ...]) -> Driven:
         narrower = (len(prompts) // 2, len(prompts) // 8) if self.narrows else ()
+        few = jax.default_backend() == "cpu" and len(prompts) <= _FEW_ROWS and batching.n_bytes(taxi) <= _COPIED_BYTES
+        if few and isinstance(taxi.model, Transformer) and taxi.precision == "float32":
+            taxi = taxi.replace(model=taxi.model.for_few_rows())
         return drive_batch(taxi, prompts, *settings, self.max_moves, narrower)
 
 

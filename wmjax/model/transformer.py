@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import flax.linen as nn
@@ -66,6 +67,12 @@ def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
     return (first * turns[0] + second * turns[1]).reshape(x.shape).astype(x.dtype)
 
 
+def _turned_dot(x: Float[Array, "rows inputs"], matrix: Array, dimensions: Any, **options: Any) -> Array:
+    """`x @ matrix` for a matrix of `Transformer.for_few_rows`. The barriers stop XLA from turning the product back."""
+    turned, apart = matrix.reshape(matrix.shape[::-1]), jax.lax.optimization_barrier
+    return apart(jax.lax.dot_general(turned, apart(x.T), dimensions, **options)).T
+
+
 class Embedding(nn.Module):
     arch: Architecture
 
@@ -84,14 +91,15 @@ class Block(nn.Module):
 
     arch: Architecture
     precision: Precision = "float32"
+    turned: bool = False
 
     @nn.compact
     def __call__(self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap) -> Residual:
         arch, gpt2 = self.arch, self.arch.form == "gpt2"
 
         # A CPU multiplies bfloat16 three times as fast when the result is float32.
-        on_cpu = jax.default_backend() == "cpu"
-        dot = functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32 if on_cpu else None)
+        result = jnp.float32 if jax.default_backend() == "cpu" else None
+        dot = functools.partial(_turned_dot if self.turned else jax.lax.dot_general, preferred_element_type=result)
 
         def dense(name: str, x: Array, width: int, gain: float = 1.0) -> Array:
             init = nn.initializers.variance_scaling(gain, "fan_in", "normal")
@@ -138,6 +146,7 @@ class Transformer(Pytree):
     params: Params
     arch: Architecture = static()
     precision: Precision = static(default="float32")  # of the blocks' products; the residual stays float32
+    turned: bool = static(default=False, repr=False)
 
     @classmethod
     def random(cls, arch: Architecture, seed: int = 0) -> "Transformer":
@@ -151,17 +160,28 @@ class Transformer(Pytree):
 
     def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         """Rounds the matrices once, and not at every token."""
+        return self._with_matrices(lambda matrix: matrix.astype(self.precision))
 
-        def rounded(path: tuple[Any, ...], weight: Array) -> Array:
-            return weight.astype(self.precision) if path[-1].key == "kernel" else weight
+    def for_few_rows(self) -> Self:
+        """A CPU copies the right side of each product, which is much of the work when the left has few rows.
 
-        return self.replace(params=jax.tree.map_with_path(rounded, self.params))
+        So the matrices are transposed, within their shapes, to stand on the left.
+        """
+        return self._with_matrices(lambda matrix: matrix.T.reshape(matrix.shape)).replace(turned=True)
+
+    def _with_matrices(self, change: Callable[[Array], Array]) -> Self:
+        def changed(path: tuple[Any, ...], weight: Array) -> Array:
+            return change(weight) if path[-1].key == "kernel" else weight
+
+        return self.replace(params=jax.tree.map_with_path(changed, self.params))
 
     def embed(self, state: State) -> Residual:
         return self._apply(Embedding(self.arch), "embedding", state.token, state.position)
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
-        return self._apply(Block(self.arch, self.precision), f"block_{layer}", h, state.position, attend, tap)
+        return self._apply(
+            Block(self.arch, self.precision, self.turned), f"block_{layer}", h, state.position, attend, tap
+        )
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         return self._apply(Head(self.arch), "head", h, self.params["embedding"]["tokens"], first)
