@@ -25,7 +25,7 @@ from wmjax.rides.walks import PAPER_LONGEST_WALK
 _RIDE_MOVES = {0: 2, 0.01: 16, 0.05: 39, 0.1: 53, 0.25: 72, 0.5: 87, 0.75: 96, 0.9: 99, 1: 99}
 _MANHATTAN_NODES, _TINY_NODES = 4579, 55
 _TINY_LONGEST_WALK = 24
-_FIXED_MOVES = 98
+_PAIRS, _FIXED_MOVES = 10_000, 98
 _STRENGTHS = 0.5, 1.0, 1.5
 _MOST_TELEPORT_LAYERS = 12
 _REPAIR_DEPTH, _REPAIR_EDITS = 60, 10  # five repairs, each with its control
@@ -78,12 +78,14 @@ class _Maker:
         return np.asarray((self.taxi if self.trained else self.taxi.unfenced()).world.next_node)
 
     def rides(self, n: int) -> Driving:
+        """The first rides are the same for every n, so that a later run with other sizes can be compared."""
+        pairs = self.taxi.stress_pairs(_PAIRS) if self.trained else wm.Rides.between(*self._nodes(_PAIRS, 2).T)
+        rides = Driving(np.resize(pairs.tokens, (n, 2)), self._streets, default_max_moves(self.taxi))
         if self.trained:
-            return Driving(np.asarray(self.taxi.stress_pairs(n).tokens), self._streets, default_max_moves(self.taxi))
+            return rides
         moves = [self.taxi.scaled(each) for each in _RIDE_MOVES.values()]
         stops = np.interp(np.random.default_rng(0).random(n), list(_RIDE_MOVES), moves)
-        pairs = np.asarray(wm.Rides.between(*self._nodes(n, 2).T).tokens)
-        return Driving(pairs, self._streets, default_max_moves(self.taxi), stops.round().astype(np.int32))
+        return rides.replace(stops=stops.round().astype(np.int32))
 
     def fixed_rides(self, n: int) -> Driving:
         moves = self.taxi.scaled(_FIXED_MOVES)
