@@ -179,9 +179,8 @@ class Transformer(Pytree):
         return self._apply(Embedding(self.arch), "embedding", state.token, state.position)
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
-        return self._apply(
-            Block(self.arch, self.precision, self.turned), f"block_{layer}", h, state.position, attend, tap
-        )
+        block = Block(self.arch, self.precision, self.turned)
+        return self._apply(block, f"block_{layer}", h, state.position, attend, tap)
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         return self._apply(Head(self.arch), "head", h, self.params["embedding"]["tokens"], first)

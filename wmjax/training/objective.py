@@ -39,11 +39,13 @@ def loss(
     unread = jnp.zeros_like(batch.token)  # a transformer reads only tokens and positions
     state = State(batch.token, batch.position, node=unread, goal=unread, ride=unread, outcome=unread, live=unread)
     h = forward(model, state, within_rides(state)).last
-    if batch.ideal is None:
-        errors = optax.softmax_cross_entropy_with_integer_labels(model.unembed(h), batch.next_token)
+    # One row a token: with a third axis, the head's gradient would start from a slow transposed copy of the logits.
+    states, flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (h, batch))
+    if flat.ideal is None:
+        errors = optax.softmax_cross_entropy_with_integer_labels(model.unembed(states), flat.next_token)
     else:
-        errors = ideal.kl_divergence(batch.ideal, model.unembed(h))
-    next_token = mean(errors, batch.counts)
+        errors = ideal.kl_divergence(flat.ideal, model.unembed(states))
+    next_token = mean(errors, flat.counts)
     if student.dynamics is None:
         return next_token, next_token
     return next_token + nextlat.loss(model, student.dynamics, h, batch, starts, mean), next_token
