@@ -29,6 +29,7 @@ from wmjax.files import write_text
 from wmjax.settings import Precision
 
 _CLOSE = 0.95  # of the best library's speed
+_EMULATED = 0.1  # of the rate in float32
 _GUIDE_SHAPE = "12x384"
 _MOST_RIDES = 1_000_000
 Call = Callable[..., Any]
@@ -127,6 +128,11 @@ def compare(
     results, call = Results(out), here if one_process else alone
     sides = [OURS, *filter(_installed, dict.fromkeys(peers))]
     about = _begin(results, sides, seconds, call)
+    theirs = about["rates"].get("torch")
+    emulated = theirs and theirs["bfloat16"] < _EMULATED * theirs["float32"]
+    if emulated and "bfloat16" in precisions and set(shapes) != {"tiny"}:  # that one is for checking answers
+        print("bfloat16 is skipped: PyTorch emulates it on this processor, which would take hours and flatter us")
+        cases = {shape: [case for case in each if case.precision != "bfloat16"] for shape, each in cases.items()}
 
     done = {key for key, row in results.rows().items() if not row["error"] and key[1] not in again}
     turns = sorted(((shape, side) for shape in cases for side in sides), key=lambda turn: turn[1] in WRAPPERS)

@@ -60,6 +60,11 @@ class _ShownFigure(Figure):
     def _repr_png_(self) -> bytes:
         return as_png(self)
 
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """Cropped to what is drawn, since a map's fixed proportions can push its title off the page."""
+        with style():
+            super().savefig(fname, **{"bbox_inches": "tight"} | options)
+
 
 def panels(
     columns: int, rows: int = 1, *, size: tuple[float, float] = (3.5, 3.0), **options: Any
