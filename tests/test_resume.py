@@ -14,7 +14,7 @@ import pytest
 import wmjax as wm
 from wmjax.engine import stored
 
-from .builders import ROOT, ragged_prompts, random_taxi
+from .builders import ROOT, ragged_prompts
 from .test_sweep import pushed_ride
 
 TABLE, GAIN = np.arange(3.0), 2.0
@@ -46,26 +46,27 @@ def assert_same(one, other):
     assert one.table().equals(other.table()) and one.notes == other.notes
 
 
-def real_sweep(out):
-    taxi = random_taxi(wm.island(100, seed=3), "gpt2")
+def real_sweep(model, out):
+    taxi = wm.load(model)
     axes = {"strength": [0.0, 1.0, 3.0], "layer": [2], "seed": [0, 1]}
     return wm.sweep(pushed_ride, taxi, ragged_prompts(taxi, 11), rows=6, out=out, **axes)
 
 
-def test_a_killed_sweep_goes_on_in_another_process(tmp_path):
+def test_a_killed_sweep_goes_on_in_another_process(taxi, tmp_path, tmp_path_factory):
+    wm.save(taxi, model := tmp_path_factory.mktemp("models") / "taxi")  # made twice, its last bits could differ
     script = f"""
 import os, pathlib, wmjax
 from tests.test_resume import real_sweep
 wmjax.runtime.cache_compilations()
 rename = pathlib.Path.replace
 pathlib.Path.replace = lambda a, b: os.kill(os.getpid(), 9) if len(list(b.parent.glob("part*"))) == 2 else rename(a, b)
-real_sweep({str(tmp_path)!r})
+real_sweep({str(model)!r}, {str(tmp_path)!r})
 """
     killed = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     before = contents(tmp_path)
     assert len(before) == 3 and list(tmp_path.glob(".draft*"))
-    np.testing.assert_array_equal(real_sweep(tmp_path)["tokens"], real_sweep(None)["tokens"])
+    np.testing.assert_array_equal(real_sweep(model, tmp_path)["tokens"], real_sweep(model, None)["tokens"])
     assert before.items() < contents(tmp_path).items() and not list(tmp_path.glob(".draft*"))
 
 
