@@ -51,6 +51,7 @@ def test_the_ideal_drivers_likelihoods(manhattan, released):
     assert nats_per_token(manhattan, wm.Taxi.ideal(manhattan).walks(3000)) == pytest.approx(0.727, abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_ideal_driver_under_stress_and_detours(manhattan, released):
     taxi = wm.Taxi.ideal(manhattan)
     driven = wm.drive(taxi, released.cut(0))

@@ -71,6 +71,7 @@ def test_a_random_model_matches_after_import_and_reload(town, tmp_path, command,
         wm.drive(taxi, wm.Rides.between([0], [4]))
 
 
+@pytest.mark.slow
 def test_the_real_gpt2_weights_match(town, tmp_path):
     from huggingface_hub import hf_hub_download
 

@@ -60,10 +60,10 @@ class _ShownFigure(Figure):
     def _repr_png_(self) -> bytes:
         return as_png(self)
 
-    def savefig(self, fname: Any, **options: Any) -> None:
+    def savefig(self, fname: Any, *, bbox_inches: Any = "tight", **options: Any) -> None:
         """Cropped to what is drawn, since a map's fixed proportions can push its title off the page."""
         with style():
-            super().savefig(fname, **{"bbox_inches": "tight"} | options)
+            super().savefig(fname, bbox_inches=bbox_inches, **options)
 
 
 def panels(
