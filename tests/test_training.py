@@ -23,7 +23,7 @@ from wmjax.training.objective import Student, loss
 from wmjax.training.packing import Feed, pack, row_shape
 from wmjax.training.recipe import settle
 from wmjax.training.validation import Validation
-from wmjax.training.walks import draw_batch, plans_for_every_goal
+from wmjax.training.walks import Walks, plans_for_every_goal
 
 from .builders import LAYERS, WIDTH, random_taxi, rows
 
@@ -55,8 +55,8 @@ def unpacked(batch):
 @pytest.mark.usefixtures("short_work")
 def test_a_batch_of_walks_has_no_padding_no_held_out_pair_and_no_leak_between_rides(either_taxi, town):
     keys = jax.random.split(jax.random.key(0), 300)
-    batch = draw_batch(town, None, keys, 9, soft=True)
-    tabled = draw_batch(town, plans_for_every_goal(town, 9), keys, 9, soft=True)
+    walks = Walks.draw(town, keys, 9)
+    batch, tabled = (walks.with_soft_targets(town, plans, 9) for plans in (None, plans_for_every_goal(town, 9)))
     np.testing.assert_allclose(np.exp(batch.ideal), np.exp(tabled.ideal), atol=1e-5)
     rides = unpacked(batch).resized(12)
     assert len(rides) == 600 and (rides.length - 1).sum() == batch.token.size
@@ -126,7 +126,7 @@ def test_nextlat_equals_a_loop_over_single_rides(town):
 
 @pytest.mark.usefixtures("short_work")
 def test_bfloat16_is_near_float32_but_not_it(either_taxi, town):
-    batch = draw_batch(town, None, jax.random.split(jax.random.key(0), 50), 9, soft=False)
+    batch = Walks.draw(town, jax.random.split(jax.random.key(0), 50), 9).batch
     full, half = (
         jax.jit(loss)(Student(either_taxi.model.replace(precision=each)), batch, None)[0]
         for each in get_args(Precision)

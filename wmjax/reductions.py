@@ -1,8 +1,8 @@
-"""Reductions spelled so that XLA runs them well on a CPU."""
+"""Reductions spelled so that XLA runs them quickly, and with the same result every time."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Num
 
 
 def argmax(scores: Float[Array, "*shape n"]) -> Int[Array, "*shape"]:
@@ -15,3 +15,31 @@ def argmax(scores: Float[Array, "*shape n"]) -> Int[Array, "*shape"]:
 def fused_sum(x: Array, axis: int) -> Array:
     """`x.sum(axis)`, fused with the slice it reads. A plain sum goes to a library kernel, which copies it first."""
     return jax.lax.reduce(x, jnp.zeros((), x.dtype), lambda a, b: a - (-b), (axis,))
+
+
+def sum_by(values: Num[Array, "n *shape"], label: Int[Array, "n"], classes: int) -> Num[Array, "classes *shape"]:
+    """A label out of range leaves its row out.
+
+    A GPU's scatter adds in any order, so its rounding differs from run to run. A matrix product's does not.
+    """
+    if jax.default_backend() == "cpu" or not jnp.issubdtype(values.dtype, jnp.floating):
+        return jax.ops.segment_sum(values, label, classes)
+    # The product would spread NaN and infinity to every class. Their own sum is the same in any order.
+    finite = jnp.isfinite(values)
+    sums = jnp.tensordot(jax.nn.one_hot(label, classes, dtype=values.dtype), jnp.where(finite, values, 0), (0, 0))
+    spoilt = jnp.where(finite.reshape(len(values), -1).all(axis=1), -1, label)
+    return sums + jax.ops.segment_sum(jnp.where(finite, 0, values), spoilt, classes)
+
+
+@jax.custom_vjp
+def rows_of(table: Float[Array, "rows width"], index: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
+    """`table[index]`, with a gradient that repeats exactly."""
+    return jnp.asarray(table)[index]
+
+
+def _gradient_of_table(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
+    table, index = inputs
+    return sum_by(cotangent.reshape(-1, table.shape[1]), index.reshape(-1), len(table)), None
+
+
+rows_of.defvjp(lambda *inputs: (rows_of(*inputs), inputs), _gradient_of_table)

@@ -2,7 +2,8 @@
 
 Its projections are fused, its cache is allocated once and read only up to the cursor, and a sweep reads each prefix
 once, shares its keys and values among the cells, and resumes at the edited layer. On a CPU its matrix products use
-oneDNN where that is faster than PyTorch's default, as it is by far in float32 on AMD processors.
+oneDNN where that is faster than PyTorch's default, as it is by far in float32 on AMD processors. On a GPU,
+`torch.compile` fuses all of a block but its attention, once for every layer and batch size.
 """
 
 import dataclasses
@@ -53,10 +54,35 @@ class _Block:
     mlp_norm: Function
     mlp_in: Function
     mlp_out: Function
+    gated: bool = False
+
+    def before_attention(self, h: Tensor) -> Tensor:
+        return self.qkv(self.attn_norm(h))
+
+    def after_attention(self, h: Tensor, mixed: Tensor) -> Tensor:
+        h = self.attn_out(mixed).add_(h)
+        hidden = self.mlp_in(self.mlp_norm(h))
+        if self.gated:
+            gate, up = hidden.chunk(2, dim=1)
+            return self.mlp_out(functional.silu(gate).mul_(up)).add_(h)
+        return self.mlp_out(functional.gelu(hidden, approximate="tanh")).add_(h)
+
+
+def _compiled(half: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """For any number of rows. The widths stay fixed, which gives the faster kernels."""
+    fused = torch.compile(half, fullgraph=True)
+
+    def call(block: _Block, *rows: Tensor) -> Tensor:
+        for each in rows:
+            torch._dynamo.maybe_mark_dynamic(each, 0)
+        return fused(block, *rows)
+
+    return call
 
 
 def _default_product(matrix: Float[Tensor, "outputs inputs"], bias: Tensor | None = None) -> Function:
-    return functools.partial(functional.linear, weight=matrix.T.contiguous().T, bias=bias)
+    weight = matrix.T.contiguous().T
+    return lambda x: functional.linear(x, weight, bias)
 
 
 def _onednn_product(matrix: Float[Tensor, "outputs inputs"], bias: Tensor | None = None) -> Function:
@@ -99,8 +125,11 @@ def _attend_to_prefix(prefix: _Slots, q: Heads, k: Heads, v: Heads) -> Heads:
 
 class HandWritten(Peer):
     variants = "SDPA", "batched products"
+    compiles = DEVICE == "cuda"
 
     def load_model(self) -> None:
+        halves = _Block.before_attention, _Block.after_attention
+        self.before, self.after = map(_compiled, halves) if self.compiles else halves
         config = json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
         stored = load_file(self.folder / "model.safetensors")  # mapped, and let go of once it is copied
         weights = {name: each.to(DEVICE, self.dtype, copy=True) for name, each in stored.items()}
@@ -140,6 +169,7 @@ class HandWritten(Peer):
             return _Block(
                 *(norm(f"{name}.input_layernorm"), dense(attention, "q", "k", "v"), dense(attention, "o")),
                 *(norm(f"{name}.post_attention_layernorm"), dense(mlp, "gate", "up"), dense(mlp, "down")),
+                gated=True,
             )
 
         self.words, self.final_norm = weights["model.embed_tokens.weight"], norm("norm")
@@ -167,18 +197,12 @@ class HandWritten(Peer):
     def _run_block(self, index: int, h: Tensor, position: slice, attend: Callable[..., Heads]) -> Tensor:
         block, (rows, tokens, width) = self.blocks[index], h.shape
         h = h.reshape(-1, width)
-        qkv = block.qkv(block.attn_norm(h)).view(rows, tokens, 3, self.shape.heads, -1).permute(2, 0, 3, 1, 4)
+        qkv = self.before(block, h).view(rows, tokens, 3, self.shape.heads, -1).permute(2, 0, 3, 1, 4)
         qk = qkv[:2]
         if self.shape.rotary:
             qk = (qk * self.cos[position]).addcmul_(qk.roll(qk.shape[4] // 2, dims=4), self.sin[position])
-        h = block.attn_out(attend(*qk, qkv[2]).transpose(1, 2).reshape(-1, width)).add_(h)
-        hidden = block.mlp_in(block.mlp_norm(h))
-        if self.shape.rotary:
-            gate, up = hidden.chunk(2, dim=1)
-            hidden = functional.silu(gate).mul_(up)
-        else:
-            hidden = functional.gelu(hidden, approximate="tanh")
-        return block.mlp_out(hidden).add_(h).view(rows, tokens, width)
+        mixed = attend(*qk, qkv[2]).transpose(1, 2).reshape(-1, width)
+        return self.after(block, h, mixed).view(rows, tokens, width)
 
     def forward(
         self, tokens: Tensor, cache: Any = None, change: Change | None = None, read: Sequence[int] = ()

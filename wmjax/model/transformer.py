@@ -14,6 +14,7 @@ from wmjax.draws import key_for
 from wmjax.errors import InputError, require_between
 from wmjax.model.interface import Attend, Heads, Residual, Tap
 from wmjax.pytree import Pytree, static, take
+from wmjax.reductions import rows_of
 from wmjax.rides import IMPOSSIBLE, State
 from wmjax.settings import Precision
 
@@ -62,9 +63,9 @@ def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
     angle = position[..., None, None] * ROTARY_BASE ** (-jnp.arange(half) / half)
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     # With the two turns laid out beforehand, what is left is a plain product, which XLA vectorises.
-    turns = jax.lax.optimization_barrier([jnp.stack(each, axis=-2) for each in ((cos, sin), (-sin, cos))])
-    first, second = jnp.split(x.reshape(*x.shape[:-1], 2, half), 2, axis=-2)
-    return (first * turns[0] + second * turns[1]).reshape(x.shape).astype(x.dtype)
+    turns = jax.lax.optimization_barrier([jnp.stack(each, axis=-2) for each in ((cos, cos), (-sin, sin))])
+    halves = x.reshape(*x.shape[:-1], 2, half).astype(jnp.float32)
+    return (halves * turns[0] + jnp.flip(halves, axis=-2) * turns[1]).reshape(x.shape).astype(x.dtype)
 
 
 def _turned_dot(x: Float[Array, "rows inputs"], matrix: Array, dimensions: Any, **options: Any) -> Array:
@@ -80,9 +81,9 @@ class Embedding(nn.Module):
     def __call__(self, token: Int[Array, "rides tokens"], position: Int[Array, "rides tokens"]) -> Residual:
         arch = self.arch
         init = nn.initializers.normal(0.02 if arch.tied_head else 1.0)
-        h = jnp.asarray(self.param("tokens", init, (arch.vocabulary, arch.width)))[token]
+        h = rows_of(self.param("tokens", init, (arch.vocabulary, arch.width)), token)
         if arch.form == "gpt2":
-            h += jnp.asarray(self.param("positions", init, (arch.context, arch.width)))[position]
+            h += rows_of(self.param("positions", init, (arch.context, arch.width)), position)
         return h
 
 

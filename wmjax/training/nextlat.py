@@ -13,6 +13,7 @@ from wmjax.draws import key_for
 from wmjax.model import Transformer
 from wmjax.model.interface import Residual
 from wmjax.model.transformer import Params
+from wmjax.reductions import rows_of
 from wmjax.rides.ideal import divergence
 from wmjax.training.packing import Batch
 
@@ -61,7 +62,7 @@ def loss(
         return jnp.asarray(x).at[rows, starts + ahead].get(mode="fill", fill_value=0)
 
     def roll_on(predicted: Any, ahead: Array) -> tuple[Any, Array]:
-        embedding = model.params["embedding"]["tokens"][at(batch.token, ahead)]
+        embedding = rows_of(model.params["embedding"]["tokens"], at(batch.token, ahead))
         predicted = Dynamics(model.precision).apply({"params": dynamics}, predicted, embedding)
         true = jax.lax.stop_gradient(at(h, ahead))
         latent = optax.huber_loss(predicted, true).mean(axis=-1)

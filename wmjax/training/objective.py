@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from wmjax.engine.forward import forward, within_rides
+from wmjax.engine.forward import forward
 from wmjax.model import Transformer
+from wmjax.model.attention import attend_in_training
 from wmjax.model.transformer import Params
 from wmjax.pytree import Pytree
 from wmjax.rides import State, ideal
@@ -38,7 +39,7 @@ def loss(
     model, batch = student.model, jax.tree.map(jnp.asarray, batch)
     unread = jnp.zeros_like(batch.token)  # a transformer reads only tokens and positions
     state = State(batch.token, batch.position, node=unread, goal=unread, ride=unread, outcome=unread, live=unread)
-    h = forward(model, state, within_rides(state)).last
+    h = forward(model, state, lambda layer, *heads: (attend_in_training(*heads, state.position), None, None)).last
     # One row a token: with a third axis, the head's gradient would start from a slow transposed copy of the logits.
     states, flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (h, batch))
     if flat.ideal is None:

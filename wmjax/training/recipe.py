@@ -12,6 +12,7 @@ from wmjax.model.transformer import Form
 from wmjax.rides import vocabulary_size
 from wmjax.rides.walks import SHORTEST_WALK, default_longest_walk
 from wmjax.settings import Dataset, Precision, Recipe
+from wmjax.training.muon import muon
 from wmjax.world import World
 
 CONTEXT = 256
@@ -19,7 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "12x768": {"form": "gpt2", "layers": 12, "width": 768, "heads": 12, "batch": 48},
     "48x1600": {"form": "gpt2", "layers": 48, "width": 1600, "heads": 25, "batch": 48},
     "48x384": {"form": "rotary", "layers": 48, "width": 384, "heads": 8, "mlp_width": 1024, "batch": 1280},
-    "manhattan": {"layers": 14, "width": 256, "batch": 1024},
+    "manhattan": {"layers": 14, "width": 256, "batch": 1024, "learning_rate": 0.008, "weight_decay": 0.04},
 }
 _PLAIN = {"optimizer": "adamw", "targets": "sampled", "schedule": "constant", "latent_stride": 1}
 _OPTIMIZERS: dict[str, dict[str, Any]] = {
@@ -72,20 +73,8 @@ class Settled:
         """With Muon, it takes the matrices and Adam the embeddings, norms and biases."""
         if self.optimizer == "adamw":
             return optax.adamw(self.learning_rate, weight_decay=self.weight_decay)
-
-        def matrices(params: Any) -> Any:
-            return jax.tree.map_with_path(
-                lambda path, _: optax.contrib.MuonDimensionNumbers() if path[-1].key == "kernel" else None, params
-            )
-
         # GPT-2's tied embedding starts 50 times smaller than the rotary form's, and needs a smaller step.
-        return optax.contrib.muon(
-            self.learning_rate,
-            weight_decay=self.weight_decay,
-            adam_learning_rate=self.learning_rate * (0.2 if self.form == "gpt2" else 2),
-            adam_b2=0.99,
-            muon_weight_dimension_numbers=matrices,
-        )
+        return muon(self.learning_rate, self.weight_decay, self.learning_rate * (0.2 if self.form == "gpt2" else 2))
 
     def rate_multiplier(self, step: int, spent: float) -> float:
         """Warm up, hold, then fall linearly to zero. `spent` is the share of the budget used."""

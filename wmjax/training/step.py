@@ -18,7 +18,7 @@ from wmjax.training import nextlat
 from wmjax.training.objective import Student, loss
 from wmjax.training.packing import Batch
 from wmjax.training.recipe import Settled
-from wmjax.training.walks import Plans, draw_batch, plans_for_every_goal
+from wmjax.training.walks import Plans, Walks, plans_for_every_goal
 from wmjax.world import World
 
 STEPS_PER_CALL = 10  # each call maps fresh scratch memory, which costs a CPU up to a third of a step
@@ -101,13 +101,19 @@ def _update(
     (world, plans, first_step, rates, count), ((row,), fed) = shared, by_row
     transform, total = recipe.transform(), functools.partial(jax.lax.psum, axis_name=_ROWS)
 
+    def draw(step: Array) -> Walks:
+        keys = jax.vmap(lambda each: key_for(recipe.seed, "train", step, each))(row)
+        return Walks.draw(world, keys, recipe.longest_walk)
+
+    # For all steps at once: a walk is a long chain of tiny operations, which take as long for ten batches as for one.
+    supply = jax.vmap(draw)(first_step + jnp.arange(STEPS_PER_CALL)) if fed is None else fed
+
     def one_step(index: Array, carry: tuple[Learning, Progress]) -> tuple[Learning, Progress]:
         (learning, so_far), step = carry, first_step + index
-        if fed is None:
-            keys = jax.vmap(lambda each: key_for(recipe.seed, "train", step, each))(row)
-            batch = draw_batch(world, plans, keys, recipe.longest_walk, soft=recipe.targets == "soft")
-        else:
-            batch = take(fed, index)
+        batch = take(supply, index)
+        if isinstance(batch, Walks):
+            soft = recipe.targets == "soft"
+            batch = batch.with_soft_targets(world, plans, recipe.longest_walk) if soft else batch.batch
         batch = batch.replace(counts=batch.counts & (row < n_rows)[:, None])  # the rest only even out the devices
         starts = nextlat.starts_for(step + row, batch.token.shape[1], recipe.latent_stride)
         student = learning.student

@@ -2,10 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from wmjax import hosts, runtime
-from wmjax.rides import Rides, follow, ideal
+from wmjax.pytree import Pytree, take
+from wmjax.rides import Rides, State, follow, ideal
 from wmjax.rides.walks import SHORTEST_WALK, draw_walks, is_held_out
 from wmjax.training.packing import Batch
 from wmjax.world import World
@@ -35,18 +36,27 @@ def _row(world: World, key: PRNGKeyArray, longest: int) -> tuple[Rides, Array]:
     return rides[_TRIES * jnp.arange(2) + usable.argmax(axis=1)], usable.any(axis=1)
 
 
-def draw_batch(world: World, plans: Plans, keys: PRNGKeyArray, longest: int, *, soft: bool) -> Batch:
-    """One row for each key."""
-    drawn = jax.vmap(lambda key: _row(world, key, longest))(keys)
-    rides, usable = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), drawn)
-    slot, first_tokens = jnp.arange(longest + SHORTEST_WALK + 4), rides.length[::2, None] - 1
-    in_second = slot >= first_tokens
-    ride, position = 2 * jnp.arange(len(keys))[:, None] + in_second, slot - first_tokens * in_second
-    batch = Batch(
-        rides.tokens[ride, position], position, rides.tokens[ride, position + 1], usable[ride] & (position > 0)
-    )
-    if not soft:
-        return batch
-    state = jax.tree.map(lambda field: field[ride, position], follow(world, rides))
-    plans, column = (ideal.plan(world, rides.goal, longest), ride) if plans is None else (plans, state.goal)
-    return batch.replace(ideal=ideal.action_log_probs(world, plans, column, state))
+class Walks(Pytree):
+    """Two walks to a row, with what their soft targets need."""
+
+    batch: Batch
+    state: State
+    ride: Int[Array, "rows tokens"]
+    goals: Int[Array, "rides"]
+
+    @classmethod
+    def draw(cls, world: World, keys: PRNGKeyArray, longest: int) -> "Walks":
+        """One row for each key."""
+        drawn = jax.vmap(lambda key: _row(world, key, longest))(keys)
+        rides, usable = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), drawn)
+        slot, first_tokens = jnp.arange(longest + SHORTEST_WALK + 4), rides.length[::2, None] - 1
+        in_second = slot >= first_tokens
+        ride, position = 2 * jnp.arange(len(keys))[:, None] + in_second, slot - first_tokens * in_second
+        counts = usable[ride] & (position > 0)
+        batch = Batch(rides.tokens[ride, position], position, rides.tokens[ride, position + 1], counts)
+        return cls(batch, take(follow(world, rides), (ride, position)), ride, rides.goal)
+
+    def with_soft_targets(self, world: World, plans: Plans, longest: int) -> Batch:
+        column = self.ride if plans is None else self.state.goal
+        plans = ideal.plan(world, self.goals, longest) if plans is None else plans
+        return self.batch.replace(ideal=ideal.action_log_probs(world, plans, column, self.state))
