@@ -16,9 +16,9 @@ LAYERS, WIDTH, HEADS, MLP_WIDTH, CONTEXT = 3, 20, 2, 28, 24
 MAX_MOVES = 11
 
 
-def random_taxi(world, form, seed=0):
+def random_taxi(world, form, seed=0, context=CONTEXT):
     """It nearly always says a move, and its world is unfenced, so that its rides are long."""
-    arch = wm.Architecture(form, 9 + world.n_nodes, LAYERS, WIDTH, HEADS, MLP_WIDTH, CONTEXT)
+    arch = wm.Architecture(form, 9 + world.n_nodes, LAYERS, WIDTH, HEADS, MLP_WIDTH, context)
     rng = np.random.default_rng(seed)
     params = jax.tree.map(
         lambda x: (np.asarray(x) + 0.2 * rng.normal(size=x.shape)).astype(np.float32),

@@ -50,7 +50,7 @@ def short_work(long_work):
 
 @pytest.fixture
 def compiled(caplog):
-    """Counts compilations by the start of their name. `jax.log_compiles` would miss those in the lanes' threads."""
+    """Counts compilations by the start of their name. `jax.log_compiles` would miss those in other threads."""
     jax.config.update("jax_log_compiles", True)
     yield lambda name: sum(f"Compiling jit({name}" in record.getMessage() for record in caplog.records)
     jax.config.update("jax_log_compiles", False)

@@ -1,6 +1,5 @@
 """Rollout: draws, readouts, limits, and what must not change a result."""
 
-import dataclasses
 import gc
 import types
 
@@ -13,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import wmjax as wm
-from wmjax.engine import batching, job, running, seating
 from wmjax.pytree import checksum
 from wmjax.reductions import argmax
+from wmjax.run import batches, job, seating
 
 from .builders import CONTEXT, LAYERS, MAX_MOVES, WIDTH, ragged_prompts, rows
 
@@ -50,24 +49,9 @@ def test_batch_size_order_and_padding_change_no_draw(taxi):
     )
 
 
-def test_dropping_finished_rides_changes_nothing(demo, monkeypatch):
-    taxi = demo.replace(model=demo.model.replace(arch=dataclasses.replace(demo.model.arch, n_layers=1)))
-    pairs, vectors = taxi.stress_pairs(32), np.random.default_rng(0).normal(size=(32, 96)).astype(np.float32)
-    states = wm.activations().at(1)
-    hooks = {"edits": [wm.add(vector=wm.per_ride(vectors)).at(0)], "readouts": [states, states.total_by(depth, 9)]}
-    whole = wm.drive(taxi, pairs, **hooks)
-    monkeypatch.setattr(running, "_WORTH_NARROWING", 0)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), wm.drive(taxi, pairs, **hooks), whole)
-    assert len(set(np.sort(whole.rides.n_moves)[[15, 27, 31]])) == 3  # so each of the three sizes had work
-
-
-def depth(state):
-    return state.depth
-
-
 @given(st.lists(st.integers(2, 12), min_size=1, max_size=40), st.integers(1, 5))
 def test_every_ride_gets_one_seat_with_room_for_it(lengths, size):
-    seats = seating.in_twos(np.array(lengths), 12, size)
+    seats = seating.in_batches(seating.in_twos(np.array(lengths), 12), size)
     assert sorted(seats[seats != seating.EMPTY]) == list(range(len(lengths))) and seats.shape[1] == 2 * size
     assert np.append(lengths, 0)[seats].reshape(-1, 2).sum(axis=1).max() <= 12
 
@@ -132,7 +116,7 @@ def test_an_edit_follows_whatever_it_reads_from_outside(taxi, compiled):
     def result(edit=set_to_sum().at(0)):  # noqa: B008 (made before anything changes)
         return wm.replay(taxi, ragged_prompts(taxi), [wm.activations().at(0)], edits=[edit])[0].max()
 
-    assert result() == result(set_to_sum().at(0)) == 1 and compiled("_adding") == 1
+    assert result() == result(set_to_sum().at(0)) == 1 and compiled("wmjax_program") == 1
     gain = 2.0
     assert result() == 2
     config["gains"][0] = 1.0
@@ -178,7 +162,7 @@ def test_slips_that_would_silently_change_a_result_are_refused(taxi):
 def test_a_job_that_cannot_fit_is_refused_with_the_estimate(taxi, monkeypatch):
     with pytest.raises(wm.InputError, match=r"GB for each batch of 16,000,000; the device has"):
         wm.drive(taxi.replace(longest_walk=17), taxi.stress_pairs(3), batch_size=16_000_000)
-    monkeypatch.setattr(batching, "MAX_RESULT_BYTES", 1000)
+    monkeypatch.setattr(batches, "MAX_RESULT_BYTES", 1000)
     with pytest.raises(wm.InputError, match="the result would take"):
         wm.drive(taxi, ragged_prompts(taxi), readouts=[LOGITS], max_moves=MAX_MOVES)
 
@@ -204,17 +188,13 @@ def test_greedy_can_choose_a_word_that_is_no_action(taxi):
     assert (driven.outcome == wm.Outcome.ILLEGAL).all()
 
 
-def test_new_settings_and_a_short_last_batch_cause_no_new_trace(taxi):
-    traces = []
-
+def test_new_settings_and_a_short_last_batch_cause_no_new_compilation(taxi, compiled):
     @wm.edit
     def counted(h, at, *, vector, strength):
-        traces.append("edit")
         return h + strength * vector
 
     @wm.readout
     def size(h, at):
-        traces.append("readout")
         return h @ h
 
     def run(n, layer, strength, depth, seed, temperature):
@@ -223,10 +203,10 @@ def test_new_settings_and_a_short_last_batch_cause_no_new_trace(taxi):
         wm.drive(taxi, ragged_prompts(taxi, n), edits=[edit], readouts=[size().at(layer)], **options)
 
     run(8, 1, 0.5, 2, 0, 1.0)
-    first = list(traces)
+    assert compiled("wmjax_program") == 1
     run(11, 3, 2.0, 5, 7, 0.0)
     run(1, 0, -1.0, 0, 8, 2.0)
-    assert {"edit", "readout"} == set(first) and traces == first
+    assert compiled("wmjax_program") == 1
 
 
 def test_the_logit_lens_at_the_last_layer_is_the_logits(either_taxi):

@@ -28,7 +28,12 @@ def assert_written(experiments, folder):
 
 
 def test_a_script_gives_a_table_a_figure_and_a_place_in_the_index(folder):
-    scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")} - {"__init__", "all", "failures"}
+    scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")} - {
+        "__init__",
+        "accelerator",
+        "all",
+        "failures",
+    }
     assert scripts == set(map(name_of, EXPERIMENTS))
     assert "no snapshots" in (folder / "emergence.undefined.txt").read_text()
     assert_written(QUICK, folder)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import wmjax as wm
-from wmjax.engine import stored
+from wmjax.run import store
 
 from .builders import ROOT, ragged_prompts
 from .test_sweep import pushed_ride
@@ -20,7 +20,6 @@ from .test_sweep import pushed_ride
 TABLE, GAIN = np.arange(3.0), 2.0
 
 
-@jax.jit
 def helper(x):
     return GAIN * x + jax.numpy.asarray(TABLE)[x % 3]
 
@@ -102,12 +101,13 @@ def test_other_settings_are_refused_by_name_and_leave_the_folder_whole(run, taxi
         ("axes", {"condition": {"on": 1.0, "off": 0.5}}),
         ("shared arrays", {"shared": {"offset": np.array([1.0, 2.0])}}),
         ("trial", {"prepare": lambda taxi, x: x + 1}),
+        ("trial", {"prepare": jax.jit(lambda taxi, x: jax.numpy.asarray(np.arange(12))[x])}),
         ("trial", {"trial": lambda taxi, x, **cell: trial(taxi, x, **cell | {"a": cell["a"] ** 2})}),
     ]
     for name, change in changes:
         with pytest.raises(wm.InputError, match=f"differs in its {name}; choose"):
             run(**change)
-    for name, value in {"GAIN": 2.000001, "TABLE": TABLE[::-1]}.items():  # which the compiled helper has not seen
+    for name, value in {"GAIN": 2.000001, "TABLE": TABLE[::-1]}.items():
         with monkeypatch.context() as patch, pytest.raises(wm.InputError, match="differs in its trial"):
             patch.setitem(globals(), name, value)
             run()
@@ -151,7 +151,7 @@ def test_folders_and_trials_that_cannot_be_used(run, tmp_path):
     run()
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(wm.InputError, match="another sweep is using"):
         run()
-    manifest = json.loads((path := tmp_path / stored.MANIFEST).read_text())
+    manifest = json.loads((path := tmp_path / store.MANIFEST).read_text())
     for change, message in [({"format": 2}, "format 2 is newer"), ({"settings": []}, "was altered")]:
         path.write_text(json.dumps(manifest | change))
         for use in (run, lambda: wm.load_grid(tmp_path)):

@@ -56,9 +56,9 @@ def test_a_plain_vmap_over_layers_gives_the_sweep(taxi):
 def test_a_sweep_compiles_once_whatever_its_values_and_chunks(taxi, compiled):
     prompts = ragged_prompts(taxi, 11)
     wm.sweep(pushed_ride, taxi, prompts, rows=6, layer=[1, 2, 3], strength=[0.0, 1.0, 2.0], seed=[0, 1])
-    before, same = compiled("_run"), functools.partial(pushed_ride)
+    before, same = compiled("wmjax_program"), functools.partial(pushed_ride)
     wm.sweep(same, taxi, prompts[:8], rows=6, layer=[0, 3], strength=np.linspace(2, 5, 12), seed=[5])
-    assert compiled("_run") == before <= 1
+    assert compiled("wmjax_program") == before <= 1
 
 
 def test_checkpoints_and_named_values_share_a_compilation_and_keep_their_names(taxi, tmp_path, compiled):
@@ -75,7 +75,7 @@ def test_checkpoints_and_named_values_share_a_compilation_and_keep_their_names(t
     axes = {"gain": [1, 10, 100], "condition": conditions, "sign": ["plus", "minus"]}
     folders, x = [snapshot_folder(tmp_path, step) for step in taxis], np.array([1, 0, 1])
     table = wm.sweep(trial, folders, x, shared=lambda taxi: {"fitted": 2 * weight(taxi)}, **axes).table()
-    assert compiled("_run") == 2  # one for each word
+    assert compiled("wmjax_program") == 2  # one for each word
     assert list(table) == ["checkpoint", "gain", "condition", "sign", "item", "y"] and len(table) == 72
     assert list(table.checkpoint.unique()) == [20, 3] and list(table.condition.unique()) == ["shuffled", "probe"]
     for row in table.itertuples():

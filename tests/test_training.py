@@ -23,7 +23,7 @@ from wmjax.training.objective import Student, loss
 from wmjax.training.packing import Feed, pack, row_shape
 from wmjax.training.recipe import settle
 from wmjax.training.validation import Validation
-from wmjax.training.walks import Walks, plans_for_every_goal
+from wmjax.training.walks import Walks, plan_every_goal
 
 from .builders import LAYERS, WIDTH, random_taxi, rows
 
@@ -56,7 +56,7 @@ def unpacked(batch):
 def test_a_batch_of_walks_has_no_padding_no_held_out_pair_and_no_leak_between_rides(either_taxi, town):
     keys = jax.random.split(jax.random.key(0), 300)
     walks = Walks.draw(town, keys, 9)
-    batch, tabled = (walks.with_soft_targets(town, plans, 9) for plans in (None, plans_for_every_goal(town, 9)))
+    batch, tabled = (walks.with_soft_targets(town, plans, 9) for plans in (None, plan_every_goal(town, 9)))
     np.testing.assert_allclose(np.exp(batch.ideal), np.exp(tabled.ideal), atol=1e-5)
     rides = unpacked(batch).resized(12)
     assert len(rides) == 600 and (rides.length - 1).sum() == batch.token.size

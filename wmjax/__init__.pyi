@@ -4,7 +4,6 @@ from .engine import (
     Detour,
     Driven,
     Edit,
-    Grid,
     Policy,
     Prefix,
     Readout,
@@ -15,7 +14,6 @@ from .engine import (
     add,
     branch,
     clamp,
-    drive,
     edit,
     fork,
     logit_lens,
@@ -24,14 +22,9 @@ from .engine import (
     project_out,
     read,
     readout,
-    replay,
-    replay_last,
     rollout,
-    sweep,
     top_token,
 )
-from .engine.conformance import check_model
-from .engine.stored import load_grid
 from .errors import InputError, Undefined
 from .measures import Study, indicators
 from .model import Architecture, Model, Taxi, Transformer, load, save
@@ -50,7 +43,9 @@ from .rides import (
     read_rides,
     write_rides,
 )
+from .run import Grid, drive, load_grid, replay, replay_last, sweep
 from .settings import Protocol, Recipe
+from .testing import check_model
 from .training import train
 from .world import (
     MOVES,

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,12 @@ from wmjax.errors import InputError
 
 MAX_TEXT_BYTES = 2 * 1024**3
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
+
+def require_local(path: Path) -> None:
+    """`Path` reads gs://bucket as a folder named gs:."""
+    if not path.anchor and path.parts and re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]+:", path.parts[0]):
+        raise InputError(f"{path.parts[0]}//{'/'.join(path.parts[1:])}: is a URL; name a local or mounted path")
 
 
 def require_file(path: Path) -> None:
@@ -121,6 +128,7 @@ def _into_stream(descriptor: int, name: str) -> Iterator[Path]:
 @contextmanager
 def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
     """Yield a hidden sibling to write a file or folder at; it becomes `path` only if the block succeeds."""
+    require_local(path)
     if path.exists() and not (path.is_file() or path.is_dir()):
         yield path  # a pipe or a device is written to, never replaced
         return
@@ -168,6 +176,7 @@ def require_room(folder: Path, n_bytes: int) -> None:
 
 
 def require_vacant(folder: Path) -> None:
+    require_local(folder)
     if folder.resolve() == Path.cwd():
         raise InputError(f"{folder}: is the working folder, which would be replaced; name a new folder")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

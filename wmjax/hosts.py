@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from wmjax.errors import InputError
-from wmjax.files import atomically, draft_of, require_vacant
+from wmjax.files import atomically, draft_of, require_local, require_vacant
 
 Value = TypeVar("Value", int, float, bool)
 VARIABLE = "WMJAX_HOSTS"
@@ -29,7 +29,7 @@ def join() -> None:
         return
     try:
         if setting == "auto":
-            jax.distributed.initialize()
+            jax.distributed.initialize(local_device_ids=_gpus_of_a_lone_task())
         else:
             address, count, index = setting.split(",")
             jax.distributed.initialize(address.strip(), int(count), int(index))
@@ -37,6 +37,12 @@ def join() -> None:
         raise InputError(
             f"{VARIABLE} is {setting!r}: give HOST:PORT,PROCESSES,INDEX, or 'auto' on Slurm or a TPU pod ({error})"
         ) from None
+
+
+def _gpus_of_a_lone_task() -> list[int] | None:
+    """JAX gives a Slurm task one GPU, even if it is the only task on its node."""
+    tasks, nodes, gpus = (os.environ.get(f"SLURM_{name}") for name in ("NTASKS", "STEP_NUM_NODES", "GPUS_ON_NODE"))
+    return list(range(int(gpus))) if gpus and tasks == nodes else None
 
 
 def is_first() -> bool:
@@ -68,6 +74,7 @@ def locked(path: Path, job: str) -> Iterator[None]:
     """Hold the lock file `path`, or refuse at once. The system releases it if the process is killed."""
 
     def acquire() -> None:
+        require_local(path.parent)
         is_new = not path.parent.exists()
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -2,14 +2,17 @@
 
 import dataclasses
 import hashlib
-import importlib
 import math
 import textwrap
 from collections.abc import Iterable
 from typing import Any, Self, dataclass_transform
 
+import chex
 import jax
 import numpy as np
+
+from wmjax.errors import InputError
+from wmjax.shown import Shown
 
 _MOST_NUMBERS_SHOWN = 16
 
@@ -17,13 +20,6 @@ _MOST_NUMBERS_SHOWN = 16
 def static(**options: Any) -> Any:
     """A field that is part of the compiled program: another value means another compilation."""
     return dataclasses.field(metadata={"static": True}, **options)
-
-
-class Shown:
-    """A notebook shows it as `wmjax.report.notebook` says. That module lies above, and is looked up only then."""
-
-    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
-        return importlib.import_module("wmjax.report.notebook").views(self)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
@@ -53,6 +49,15 @@ def _brief(value: Any) -> str:
     return textwrap.shorten(repr(value), 180, placeholder=" …")
 
 
+def require_shape(name: str, array: Any, shape: tuple[Any, ...]) -> None:
+    """As in `chex.assert_shape`, None stands for any size."""
+    try:
+        chex.assert_shape(array, shape)
+    except AssertionError:
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise InputError(f"{name} has shape {np.shape(array)}, not ({wanted})") from None
+
+
 def take(tree: Any, rows: Any) -> Any:
     """Index the leading axis of every array in `tree`."""
     return jax.tree.map(lambda leaf: leaf[rows], tree)
@@ -61,6 +66,11 @@ def take(tree: Any, rows: Any) -> Any:
 def stack(trees: Iterable[Any]) -> Any:
     """The inverse of `take`: trees of one structure, joined along a new leading axis."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def n_bytes(tree: Any) -> int:
+    """Of its arrays, or of those that its shapes describe."""
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree) if hasattr(x, "dtype"))
 
 
 def checksum(tree: Any) -> str:

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Num
 
+full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
+
 
 def argmax(scores: Float[Array, "*shape n"]) -> Int[Array, "*shape"]:
     """`jnp.argmax` over the last axis, as two passes that vectorise. Its single pass does not. NaN gives -1."""

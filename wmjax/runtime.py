@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +14,8 @@ _MOST_CPU_DEVICES = 8
 _CPU_TUNING: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # Training's small reductions are slower in the library kernels than fused by XLA itself. Large ones are not.
 _CPU_TRAINING = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# The autotuner picks kernels by the clock, so that two processes could round differently.
+GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def cores() -> int:
@@ -30,6 +31,17 @@ def device_bytes() -> int:
     return total // jax.local_device_count()
 
 
+def memory_share() -> float:
+    """Of the free memory, for a job's batches. A CPU's memory also holds the results and whatever else the user has."""
+    return 0.5 if jax.default_backend() == "cpu" else 0.8
+
+
+def bytes_taken(compiled: Any) -> int:
+    """On each device, by the compiler's analysis."""
+    each = compiled.memory_analysis()
+    return each.argument_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes + each.temp_size_in_bytes
+
+
 def one_device_per_core() -> None:
     """Lets training split each batch between cores, which XLA does poorly within one CPU device."""
     chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or "JAX_NUM_CPU_DEVICES" in os.environ
@@ -41,20 +53,13 @@ def one_device_per_core() -> None:
 @functools.cache
 def compiler_options(training: bool = False) -> dict[str, Any]:
     """For an outermost `jit`. The options are experimental, so an XLA that lacks them gets none."""
-    if jax.default_backend() != "cpu":
-        return {}
-    options = _CPU_TUNING | (_CPU_TRAINING if training else {})
+    on_cpu = _CPU_TUNING | (_CPU_TRAINING if training else {})
+    options = {"cpu": on_cpu, "gpu": GPU_OPTIONS}.get(jax.default_backend(), {})
     try:
         jax.jit(abs, compiler_options=options).lower(0).compile()
     except jax.errors.JaxRuntimeError:
         return {}
     return options
-
-
-@functools.cache
-def outermost_jit(function: Callable[..., Any], *, static: tuple[str, ...] = (), donated: tuple[str, ...] = ()) -> Any:
-    """`jax.jit` with the compiler's tuning, which a nested `jit` may not carry."""
-    return jax.jit(function, static_argnames=static, donate_argnames=donated, compiler_options=compiler_options())
 
 
 def set_up() -> None:

@@ -70,6 +70,7 @@ _TARGETS = {
     "compression": Target(20),
     "compression-singly": Target(20),
 }
+_ACCELERATOR_TARGETS = {"rides": Target(2, 1), "edited-rides": Target(2, 1), "teleports": Target(10, 1)}
 MOST_EDIT_COST = 0.15  # of edited rides, against our plain ones
 
 
@@ -79,8 +80,9 @@ class Case(NamedTuple):
     size: int  # rides, scenes, prefixes or trials
     precision: Precision
 
-    @property
-    def target(self) -> Target:
+    def target(self, accelerated: bool) -> Target:
+        if accelerated and self.workload in _ACCELERATOR_TARGETS:
+            return _ACCELERATOR_TARGETS[self.workload]
         return _TARGETS.get(self.workload, _RIDE_TARGETS[self.precision])
 
     def runs_on(self, side: str) -> bool:

@@ -35,7 +35,7 @@ _MOST_RIDES = 1_000_000
 Call = Callable[..., Any]
 
 
-def _installed(side: str) -> bool:
+def installed(side: str) -> bool:
     for package in ("torch", SIDES[side].package):
         if importlib.util.find_spec(package) is None:
             print(f"{side} is skipped: {package} is not installed")
@@ -43,7 +43,7 @@ def _installed(side: str) -> bool:
     return True
 
 
-def _begin(results: Results, sides: Sequence[str], seconds: float, call: Call) -> dict[str, Any]:
+def begin(results: Results, sides: Sequence[str], seconds: float, call: Call) -> dict[str, Any]:
     """Measure the machine, or make sure that it is the one of the rows already there."""
     packages = {"torch" for side in sides if side != OURS} | {SIDES[side].package for side in sides}
     versions = {package: importlib.metadata.version(package) for package in sorted(packages)}
@@ -126,8 +126,8 @@ def compare(
     if not any(cases.values()):
         raise InputError("these workloads, shapes and precisions leave nothing to measure")
     results, call = Results(out), here if one_process else alone
-    sides = [OURS, *filter(_installed, dict.fromkeys(peers))]
-    about = _begin(results, sides, seconds, call)
+    sides = [OURS, *filter(installed, dict.fromkeys(peers))]
+    about = begin(results, sides, seconds, call)
     theirs = about["rates"].get("torch")
     emulated = theirs and theirs["bfloat16"] < _EMULATED * theirs["float32"]
     if emulated and "bfloat16" in precisions and set(shapes) != {"tiny"}:  # that one is for checking answers

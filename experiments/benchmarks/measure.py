@@ -15,8 +15,12 @@ from experiments.benchmarks.workloads import Answer, Shape, Workload
 _VALUE_BYTES = {"float32": 4, "bfloat16": 2}
 
 
+def _workload(case: Case, folder: Path) -> Workload:
+    return Workload.load(folder / f"{case.workload}.npz")[: case.size]
+
+
 def _measured(side: Side, case: Case, folder: Path, seconds: float) -> tuple[dict[str, Any], Answer]:
-    workload = Workload.load(folder / f"{case.workload}.npz")[: case.size]
+    workload = _workload(case, folder)
     plan = side.plan(workload, case.precision, seconds)
     machine.reset_peak()
     timing = timed(side, plan, workload, seconds)
@@ -39,8 +43,18 @@ def _measured(side: Side, case: Case, folder: Path, seconds: float) -> tuple[dic
     return row, timing.answer if check is None else plan.run(check)
 
 
+_ready: dict[str, Side] = {}
+
+
+def get_ready(name: str, cases: Sequence[Case], folder: Path) -> None:
+    """Load and compile for this process's next `measure`. It needs little of the accelerator, so many can at once."""
+    side = _ready[name] = here(SIDES[name].module, "load", cases[0].shape, folder)
+    for case in reversed(cases):  # so that the first one's weights stay loaded
+        side.get_ready(_workload(case, folder), case.precision)
+
+
 def measure(name: str, cases: Sequence[Case], folder: Path, seconds: float, results: Results) -> None:
-    side = here(SIDES[name].module, "load", cases[0].shape, folder)
+    side = _ready.pop(name, None) or here(SIDES[name].module, "load", cases[0].shape, folder)
     gc.freeze()  # or each collection would walk all that the libraries imported, on the clock
     for case in cases:
         try:

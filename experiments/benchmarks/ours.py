@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 import wmjax as wm
 from experiments.benchmarks import inputs, machine
 from experiments.benchmarks.timing import Plan
+from experiments.benchmarks.unrun import without_running
 from experiments.benchmarks.workloads import (
     N_ACTIONS,
     NOTHING,
@@ -25,8 +26,9 @@ from experiments.benchmarks.workloads import (
     Sweep,
     Workload,
 )
-from wmjax.engine.batching import lanes, n_bytes
 from wmjax.measures.equivalence import all_accepted, continuations
+from wmjax.run import program
+from wmjax.run.batches import Crew
 from wmjax.settings import Precision
 from wmjax.world import GoalDistances
 
@@ -73,6 +75,12 @@ def _drive(taxi: wm.Taxi, rides: Driving) -> Answer:
     taxi, pairs = _on(taxi, rides.next_node), wm.Rides.of(rides.tokens)
     driven = wm.drive(taxi, pairs, policy=policy, max_moves=rides.max_moves, **hooks)
     return Answer(_driven_actions(driven, rides.max_moves), *(each[:, 1:-1, 0] for each in driven.readouts))
+
+
+def _drive_as_many(taxi: wm.Taxi, n: int, rides: Driving) -> Answer:
+    """Repeats the few rides of a check up to the `n` that are timed, which spares it a compilation."""
+    answer = _drive(taxi, rides[np.arange(n) % len(rides)])
+    return Answer(*(each[: len(rides)] for each in answer))
 
 
 @wm.readout
@@ -153,15 +161,25 @@ def _compilations() -> list[tuple[float, float]]:
 class Ours:
     def __init__(self, name: str, folder: Path) -> None:
         wm.runtime.set_up()
-        self.taxi = inputs.load_taxi(name, folder)
+        self.taxi, self._ready = inputs.load_taxi(name, folder), False
+
+    def get_ready(self, workload: Workload, precision: Precision) -> None:
+        self.taxi, self._ready = jax.device_get(self.taxi), True  # until its turn, it leaves the device to the others
+        with without_running():
+            _RUNS[type(workload)](self.taxi.with_precision(precision), workload)
 
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
-        if not jax.config.values["jax_enable_compilation_cache"]:
+        if not jax.config.values["jax_enable_compilation_cache"] and not self._ready:
             jax.clear_caches()  # so that each row shows all of its own compilation
+            program.compile_once.cache_clear()
         taxi, kind, step = self.taxi.with_precision(precision), type(workload), len(workload)
+        taxi = taxi.replace(model=jax.device_put(taxi.model))
+        run = functools.partial(_RUNS[kind], taxi)
         if jax.default_backend() == "cpu" and kind in _CPU_BATCH:
-            step = _CPU_BATCH[kind] * max(2, len(lanes(n_bytes(taxi))))
-        return Plan("default", step, functools.partial(_RUNS[kind], taxi), warm_up=True)
+            step = _CPU_BATCH[kind] * max(2, Crew.of(taxi).lanes)
+        elif isinstance(workload, Driving):
+            run = functools.partial(_drive_as_many, taxi, step)
+        return Plan("default", step, run, warm_up=True)
 
     def compile_seconds(self) -> float:
         spans, total, reached = _compilations(), 0.0, 0.0

@@ -24,7 +24,8 @@ from wmjax.settings import Precision
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _DROP_BELOW = 15 / 16  # the share of a batch's rides still going
 _REAL_GAIN = 0.97  # a larger batch must take less than this share of the time
-_MEMORY_SHARE = 0.3
+_MEMORY_SHARE = 0.55 if DEVICE == "cuda" else 0.3  # about what wmjax gives its own batches
+_REHEARSED = 8
 
 
 class Change(NamedTuple):
@@ -120,6 +121,17 @@ class Peer(abc.ABC):
         if self.dtype != getattr(torch, precision):
             self.dtype = getattr(torch, precision)
             self.load_model()
+
+    @torch.inference_mode()
+    def get_ready(self, workload: Workload, precision: Precision) -> None:
+        self.use(precision)
+        few = workload[:_REHEARSED]
+        if isinstance(few, Driving):
+            for variant in self.variants:
+                self._drive(few.brief() or few, _REHEARSED, variant)
+        elif isinstance(few, Sweep):
+            self._sweep(few.brief(), _REHEARSED)
+        self.release()
 
     @torch.inference_mode()
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:

@@ -128,7 +128,7 @@ class HandWritten(Peer):
     compiles = DEVICE == "cuda"
 
     def load_model(self) -> None:
-        halves = _Block.before_attention, _Block.after_attention
+        halves: list[Callable[..., Tensor]] = [_Block.before_attention, _Block.after_attention]
         self.before, self.after = map(_compiled, halves) if self.compiles else halves
         config = json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
         stored = load_file(self.folder / "model.safetensors")  # mapped, and let go of once it is copied

@@ -14,9 +14,13 @@ def here(module: str, function: str, *arguments: Any) -> Any:
     return getattr(importlib.import_module(f"experiments.benchmarks.{module}"), function)(*arguments)
 
 
+def worker() -> ProcessPoolExecutor:
+    """A fresh process, so that the libraries share no threads or memory."""
+    return ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn"))
+
+
 def alone(module: str, function: str, *arguments: Any) -> Any:
-    """In a fresh process, so that the libraries share no threads or memory."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+    with worker() as pool:
         return pool.submit(here, module, function, *arguments).result()
 
 

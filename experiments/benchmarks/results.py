@@ -32,6 +32,10 @@ class Results:
         path = self.folder / "machine.json"
         return read_json_object(path) if path.exists() else None
 
+    @property
+    def accelerated(self) -> bool:
+        return bool(self.about and self.about["hardware"]["accelerator"])
+
     def begin(self, about: dict[str, Any]) -> None:
         write_text(self.folder / "machine.json", json.dumps(about, indent=2))
 
@@ -53,7 +57,8 @@ class Results:
             np.savez(draft, **answer._asdict())
         assert self.about is not None
         best = {name: max(rates[name] for rates in self.about["rates"].values()) for name in (case.precision, "bytes")}
-        least_seconds = max(row["flops"] / best[case.precision], row["cache_bytes"] / best["bytes"])
+        parts = row["flops"] / best[case.precision], row["cache_bytes"] / best["bytes"]
+        least_seconds = sum(parts) if self.accelerated else max(parts)  # an accelerator's kernels do not overlap
         self._put(case, side, row | {"roofline_share": least_seconds / row["median_seconds"]})
 
     def record_failure(self, case: Case, side: str, error: BaseException) -> None:
@@ -72,7 +77,8 @@ class Results:
         print(*case, f"{side}: {outcome}", flush=True)
 
     def _compared(self, case: Case, peer: str, our_rate: float | None, their_rate: float) -> dict[str, Any]:
-        target = case.target.hand_written if peer == HAND_WRITTEN else case.target.library
+        targets = case.target(self.accelerated)
+        target = targets.hand_written if peer == HAND_WRITTEN else targets.library
         if not our_rate:
             return {"wmjax_ratio": None, "target": target, "agreement": None, "error": None}
         share = agreement(self._answer(case, OURS), self._answer(case, peer))

@@ -45,7 +45,7 @@ def _gigabytes(row: Row | None) -> str:
     return f"{(row['device_megabytes'] or row['peak_megabytes']) / 1000:.2f}" if row else "–"
 
 
-def _cells(rows: Rows, case: Case) -> list[str]:
+def _cells(rows: Rows, case: Case, accelerated: bool) -> list[str]:
     names = [f"{case.workload}, {case.size:,}", case.shape.replace("x", "×"), case.precision]
     if not (ours := _sound(rows, case, OURS)):
         return [*names, "error", *[""] * (len(_HEADER) - 4)]
@@ -55,7 +55,7 @@ def _cells(rows: Rows, case: Case) -> list[str]:
         *names,
         f"{ours['per_second']:,.{0 if ours['per_second'] >= 100 else 2}f} {ours['unit']}",
         library["side"] if library else "",
-        _ratio(library, bool(failed - {HAND_WRITTEN}), case.target.fault_below),
+        _ratio(library, bool(failed - {HAND_WRITTEN}), case.target(accelerated).fault_below),
         _ratio(hand_written, HAND_WRITTEN in failed),
         f"{ours['compile_seconds']:.1f}",
         " / ".join(map(_gigabytes, (ours, library, hand_written))),
@@ -99,7 +99,7 @@ def as_markdown(results: Results) -> str:
             -case.size,
         ),
     )
-    table = [_HEADER, ["---"] * len(_HEADER), *(_cells(rows, case) for case in cases)]
+    table = [_HEADER, ["---"] * len(_HEADER), *(_cells(rows, case, results.accelerated) for case in cases)]
     notes = [note for case in cases for note in _notes(rows, case)]
     notes += [
         f"Error in {' '.join(map(str, case))}, {side}: `{row['error'].replace('`', '')}`"

@@ -21,6 +21,9 @@ class Plan(NamedTuple):
 class Side(Protocol):
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan: ...
 
+    def get_ready(self, workload: Workload, precision: Precision) -> None:
+        """Compile ahead of `plan`."""
+
     def compile_seconds(self) -> float:
         """Spent compiling since the last call."""
 

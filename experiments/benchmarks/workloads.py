@@ -97,7 +97,7 @@ class Workload:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | Int[np.ndarray, "chosen"]) -> Self:
         fields = {name: getattr(self, name) for name in ("tokens", *self.per_item)}
         return self.replace(**{name: each[rows] for name, each in fields.items() if each is not None})
 

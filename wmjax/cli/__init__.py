@@ -46,6 +46,10 @@ def run_guarded(command: Callable[[], object]) -> None:
         sys.exit(1)
     except OSError as error:
         sys.exit(f"wmjax: {error.filename}: {error.strerror}" if error.filename else f"wmjax: {error}")
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit(f"wmjax: the device ran out of memory; is another program using it? ({str(error).splitlines()[0]})")
     except KeyboardInterrupt:
         print("wmjax: interrupted; files written before now are whole", file=sys.stderr)
         sys.exit(130)

@@ -10,7 +10,7 @@ from tyro.conf import Positional
 import wmjax as wm
 from wmjax.cli.printing import print_facts
 from wmjax.errors import InputError
-from wmjax.files import atomically, require_vacant
+from wmjax.files import atomically, require_local, require_vacant
 from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Precision, Protocol, Recipe
 
 Flat = tyro.conf.arg(name="")
@@ -126,7 +126,7 @@ def drive(
     """
     if out.is_dir():
         raise InputError(f"{out}: is a folder; --out names the rides file")
-    _require_apart(out, pairs)
+    _require_writable(out, pairs)
     wm.runtime.set_up()
     taxi = wm.load(model, world=world).with_precision(precision)
     prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
@@ -215,7 +215,7 @@ def explore(
         world: The model's map, in place of its own copy.
         json: Print the counts as JSON.
     """
-    _require_apart(out, pairs)
+    _require_writable(out, pairs)
     wm.runtime.set_up()
     taxi = wm.load(model, world=world)
     own = None if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
@@ -249,6 +249,7 @@ def fetch(
     )
 
 
-def _require_apart(out: Path, pairs: Path | None) -> None:
+def _require_writable(out: Path, pairs: Path | None) -> None:
+    require_local(out)
     if pairs is not None and pairs.resolve() == out.resolve():
         raise InputError(f"{out}: is the pairs file too, and would be overwritten")

@@ -1,4 +1,4 @@
-"""Edits as values. Only the function and the site are compiled in; the rest is data for `vmap`."""
+"""Edits as values: a function, and settings that are data for `vmap`."""
 
 import dataclasses
 import functools
@@ -10,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from wmjax.draws import key_for
+from wmjax.draws import Seed, key_for
 from wmjax.engine.hooks import At, Hook, Integers, PerRide, integers, over_tokens
-from wmjax.engine.unbatched import anywhere
+from wmjax.engine.unbatched import if_anywhere
 from wmjax.errors import InputError
 from wmjax.model.interface import Residual
+from wmjax.pytree import require_shape
+from wmjax.reductions import full_precision
 from wmjax.rides import State
 
 Vector = Float[Array, "width"]
+Directions = Float[ArrayLike, "*rank width"] | PerRide
 PER_RIDE_ADVICE = "if it has an entry for each ride, wrap it in wm.per_ride"
 
 
@@ -44,20 +47,24 @@ class Edit(Hook):
             raise InputError(f"a mask of shape {mask.shape} is not one flag a token; {PER_RIDE_ADVICE}")
         return self.replace(mask=mask)
 
-    def scrambled(self, seed: int | Array = 0) -> Self:
+    def scrambled(self, seed: Seed = 0) -> Self:
         """Its matched control: the same change, with its coordinates shuffled and their signs drawn at random.
 
         That keeps the norm of every change, and the angles between them.
         """
         return self.replace(function=_Scrambled(self.function), settings=self.settings | {"scrambling": seed})
 
+    def bound(self, shape: tuple[int, ...]) -> Self:
+        bound = super().bound(shape)
+        if (found := getattr(bound.traced and bound.traced.result, "shape", None)) != shape:
+            raise InputError(f"the edit {self.function.__name__} returned shape {found}, not {shape}")
+        return bound
+
     def apply(self, layer: int | Array, h: Residual, state: State) -> Residual:
-        here = jnp.any(self.placed_layers() == layer)
-
-        def edited(h: Residual) -> Residual:
-            return jnp.where(here, _edit_tokens(self, layer, h, state), h)
-
-        return jax.lax.cond(anywhere(here), edited, lambda h: h, h)
+        here = (self.placed_layers() == layer).any()
+        if isinstance(here, np.bool):
+            return _edit_tokens(self, layer, h, state) if here else h
+        return if_anywhere(here, lambda: jnp.where(here, _edit_tokens(self, layer, h, state), h), h)
 
 
 @dataclasses.dataclass(frozen=True)  # equal ones share a compilation
@@ -75,13 +82,10 @@ class _Scrambled:
 @jax.jit  # traced once, not once a layer
 def _edit_tokens(edit: Edit, layer: int | Array, h: Residual, state: State) -> Residual:
     def one_token(edit: Edit, h: Vector, state: State) -> Vector:
-        new = edit.function(h, At(jnp.asarray(layer), state), **edit.settings)
-        if jnp.shape(new) != h.shape:
-            raise InputError(f"the edit {edit.function.__name__} returned shape {jnp.shape(new)}, not {h.shape}")
         chosen = state.live & (True if edit.depths is None else jnp.any(edit.depths == state.depth))
         if edit.mask is not None:
             chosen &= edit.mask.at[state.position].get(mode="fill", fill_value=False) if edit.mask.ndim else edit.mask
-        return jnp.where(chosen, new, h).astype(h.dtype)
+        return jnp.where(chosen, edit.call(h, At(jnp.asarray(layer, jnp.int32), state)), h).astype(h.dtype)
 
     return over_tokens(one_token, edit, h, state)
 
@@ -107,26 +111,37 @@ def patch(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector
     return (1 - strength) * h + strength * jnp.asarray(vector)
 
 
-@edit
 def clamp(
-    h: Vector,
-    at: At,
     *,
-    directions: Float[Array, "*rank width"],
-    value: Float[ArrayLike, "*rank"],
-    centre: Vector | float = 0.0,
-    strength: float = 1.0,
-) -> Vector:
+    directions: Directions,
+    value: Float[ArrayLike, "*rank"] | PerRide,
+    centre: Vector | float | PerRide = 0.0,
+    strength: float | Array | PerRide = 1.0,
+) -> Edit:
     """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
-    directions = jnp.atleast_2d(jnp.asarray(directions))
-    unit = directions / jnp.maximum(jnp.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
-    return h + strength * jnp.linalg.pinv(unit) @ (jnp.asarray(value) - unit @ (h - centre))
+    return Edit(_project, {**_plane(directions, unit=True), "value": value, "centre": centre, "strength": strength})
 
 
-@edit
 def project_out(
-    h: Vector, at: At, *, directions: Float[Array, "*rank width"], centre: Vector | float = 0.0, strength: float = 1.0
-) -> Vector:
+    *, directions: Directions, centre: Vector | float | PerRide = 0.0, strength: float | Array | PerRide = 1.0
+) -> Edit:
     """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
-    directions = jnp.atleast_2d(jnp.asarray(directions))
-    return h - strength * jnp.linalg.pinv(directions) @ (directions @ (h - centre))
+    return Edit(_project, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
+
+
+@full_precision
+def _plane(directions: Directions, unit: bool) -> dict[str, Any]:
+    """The directions with their pseudo-inverse, which is solved here and so not at every token."""
+    if isinstance(directions, PerRide):
+        return jax.tree.map(PerRide, jax.vmap(functools.partial(_plane, unit=unit))(jnp.asarray(directions.values)))
+    rows = jnp.atleast_2d(jnp.asarray(directions))
+    require_shape("directions", rows, (None, None))
+    if unit:
+        rows /= jnp.maximum(jnp.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    return {"directions": rows, "inverse": jnp.linalg.pinv(rows)}
+
+
+def _project(
+    h: Vector, at: At, *, directions: Array, inverse: Array, value: Array, centre: Array, strength: Array
+) -> Vector:
+    return h + strength * inverse @ (jnp.asarray(value) - directions @ (h - centre))

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from wmjax.engine.edits import Edit
@@ -44,7 +45,7 @@ def forward(
     state: State,
     attention: Attention,
     edits: Sequence[Edit] = (),
-    needed: Bool[Array, "layers+1"] | None = None,
+    needed: Bool[Array | np.ndarray, "layers+1"] | None = None,
     known: Float[Array, "layers+1 rides tokens width"] | None = None,
     editable: Bool[Array, "rides tokens"] | None = None,
 ) -> Pass:
@@ -83,6 +84,8 @@ def forward(
             no_writes = dict.fromkeys(("attn_out", "mlp_out"), jnp.zeros_like(h))
             return h if known is None else checked(known[layer]), no_writes, None
 
+        if isinstance(needed, np.ndarray):
+            return run_block(layer, h) if needed[layer] else skip()
         return jax.lax.cond(anywhere(needed[layer]), lambda: run_block(layer, h), skip)
 
     def checked(h: Residual) -> Residual:

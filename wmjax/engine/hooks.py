@@ -1,8 +1,8 @@
 """What edits and readouts share: a static function of one vector, with its settings as data."""
 
-import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar, get_args
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from wmjax.engine.closures import Bindings
+from wmjax.engine.traced import Traced, trace
 from wmjax.errors import InputError
 from wmjax.model import Site, Taxi
 from wmjax.pytree import Pytree, static, take
@@ -37,21 +37,16 @@ def per_ride(values: Any) -> PerRide:
     return PerRide(values if isinstance(values, jax.Array) else np.asarray(values))
 
 
-def _is_per_ride(node: Any) -> bool:
+def is_per_ride(node: Any) -> bool:
     return isinstance(node, PerRide)
 
 
 def map_per_ride(function: Callable[[Any], Any], tree: Any) -> Any:
-    return jax.tree.map(lambda x: function(x) if _is_per_ride(x) else x, tree, is_leaf=_is_per_ride)
-
-
-def for_rows(tree: Any, rows: Int[Array | np.ndarray, "n"]) -> Any:
-    """`tree` with its per-ride settings narrowed to these rows."""
-    return map_per_ride(lambda marked: PerRide(take(marked.values, rows)), tree)
+    return jax.tree.map(lambda x: function(x) if is_per_ride(x) else x, tree, is_leaf=is_per_ride)
 
 
 def per_ride_values(tree: Any) -> list[Any]:
-    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=_is_per_ride) if _is_per_ride(leaf)]
+    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=is_per_ride) if is_per_ride(leaf)]
 
 
 def require_one_per_ride(tree: Any, n_rides: int) -> None:
@@ -67,20 +62,8 @@ def require_fitted_for(taxi: Taxi, tree: Any) -> None:
         fitted.require_for(taxi)
 
 
-@contextlib.contextmanager
-def explaining_tracers() -> Iterator[None]:
-    try:
-        yield
-    except jax.errors.TracerArrayConversionError as error:
-        raise InputError(
-            "an edit, readout, label or trial used NumPy on the state or the activations, which are traced there; "
-            "use jax.numpy, and pass your arrays as settings or wrap them in jnp.asarray"
-        ) from error
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
-        raise InputError(
-            "an edit, readout, label or trial needs a plain number where it has a traced one, as in an `if` or a size; "
-            "use jnp.where, or fix the number with functools.partial"
-        ) from error
+def _first_row(values: Any) -> Any:
+    return take(values, 0)
 
 
 def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> Any:
@@ -108,7 +91,8 @@ class Hook(Pytree):
     settings: dict[str, Any]
     layers: Int[Array | np.ndarray, "n"] | None = None
     site: str = static(default="resid_post")
-    bindings: Bindings = static(default=Bindings(), repr=False)
+    known: tuple[int, ...] | None = static(default=None, repr=False)  # `layers`, once they are compiled in
+    traced: Traced | None = dataclasses.field(default=None, repr=False)  # `function`, once it is `bound`
 
     sites: ClassVar[tuple[str, ...]] = get_args(Site)
 
@@ -118,12 +102,33 @@ class Hook(Pytree):
             raise InputError(
                 f"unknown site {site!r}; the sites of {type(self).__name__.lower()}s are {', '.join(self.sites)}"
             )
-        return self.replace(layers=integers("layer", layer), site=site)
+        return self.replace(layers=integers("layer", layer), site=site, known=None)
 
     def placed_layers(self) -> Int[Array | np.ndarray, "n"]:
+        if self.known is not None:
+            return np.array(self.known, np.int32)
         if self.layers is None:
             raise InputError(f"{self.function.__name__} has no layer; place it with .at(layer)")
         return self.layers
+
+    def pinned(self) -> Self:
+        """An accelerator compiles in layers that are known, so that the hook costs nothing at the others.
+
+        A CPU gets the same from a branch, and so needs no compilation for another layer.
+        """
+        if jax.default_backend() == "cpu" or self.layers is None or isinstance(self.layers, jax.core.Tracer):
+            return self
+        return self.replace(layers=None, known=tuple(self.layers.tolist()))
+
+    def bound(self, shape: tuple[int, ...]) -> Self:
+        """With its function as it is at this moment, for activations of this shape."""
+        mine = map_per_ride(lambda marked: jax.eval_shape(_first_row, marked.values), self.settings)
+        h, at = jax.ShapeDtypeStruct(shape, jnp.float32), At(State.shaped().node, State.shaped())
+        return self.replace(traced=trace(lambda h, at, settings: self.function(h, at, **settings), h, at, mine))
+
+    def call(self, h: Array, at: At) -> Any:
+        assert self.traced is not None, "bound() comes first"
+        return self.traced(h.astype(jnp.float32), at, self.settings)
 
     def out_of_range(self, n_layers: int) -> Array | np.ndarray:
         return (self.placed_layers() < (self.site != "resid_post")) | (self.placed_layers() > n_layers)
@@ -141,9 +146,9 @@ SomeHook = TypeVar("SomeHook", bound=Hook)
 
 
 def listed(hooks: Iterable[SomeHook], kind: type[SomeHook]) -> tuple[SomeHook, ...]:
-    """What a user gave as edits or readouts, each with what its functions read at this moment."""
+    """What a user gave as edits or readouts."""
     given = tuple(hooks) if isinstance(hooks, Iterable) else (hooks,)
     for wrong in (each for each in given if not isinstance(each, kind)):
         found = "a function; call it, and place it with .at()" if callable(wrong) else f"a {type(wrong).__name__}"
         raise InputError(f"{kind.__name__.lower()}s must be a list of wm.{kind.__name__}, but one is {found}")
-    return tuple(each.replace(bindings=Bindings.of(each)) for each in given)
+    return tuple(each.pinned() for each in given)

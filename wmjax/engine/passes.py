@@ -8,21 +8,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from wmjax.engine import nan_watch
 from wmjax.engine.edits import PER_RIDE_ADVICE, Edit
 from wmjax.engine.forward import Pass, forward, within_rides
-from wmjax.engine.hooks import PATTERN, Hook, listed, require_one_per_ride
+from wmjax.engine.hooks import PATTERN, listed, require_one_per_ride
 from wmjax.engine.readouts import LOGITS, Readout, Totals, read_all, reads
 from wmjax.errors import InputError
 from wmjax.model import Model, Taxi
 from wmjax.model.attention import Earlier, Pattern, attend_back, attend_causally
 from wmjax.model.interface import Heads
-from wmjax.pytree import Pytree, take
+from wmjax.pytree import Pytree, require_shape, take
+from wmjax.reductions import full_precision
 from wmjax.rides import END, Rides, State, follow
-
-full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
 
 Hooks = tuple[tuple[Edit, ...], tuple[Readout, ...]]
 Reading = tuple[list[Any], Int[Array, ""]]  # a value for each readout, and how many states were NaN
@@ -48,30 +48,39 @@ def hooks_of(edits: Sequence[Edit], readouts: Sequence[Readout]) -> Hooks:
     return listed(edits, Edit), listed(readouts, Readout)
 
 
-def require_usable(taxi: Taxi, n_rides: int, n_tokens: int, *hooks: Hook) -> None:
+def bound(model: Model, hooks: Hooks, shape: tuple[int, ...], n_positions: int) -> Hooks:
+    """As their functions are at this moment, for a pass over (rides, tokens) of this `shape`."""
+    edits = tuple(each.bound((model.width,)) for each in hooks[0])
+    return edits, tuple(each.bound_for(model, State.shaped(*shape), n_positions) for each in hooks[1])
+
+
+def require_usable(taxi: Taxi, rides: Rides, n_tokens: int, hooks: Hooks) -> None:
     """Checks that need no array's value, or only a concrete one. They run before anything is compiled."""
+    require_shape("the rides' table of tokens", rides.tokens, (None, None))
+    for name in ("length", "index"):
+        require_shape(f"the rides' {name}", getattr(rides, name), rides.tokens.shape[:1])
     if n_tokens > taxi.model.context:
         raise InputError(
             f"a ride of {n_tokens} tokens is past the context of {taxi.card.name}, which is {taxi.model.context}"
         )
-    for hook in hooks:
+    for hook in (*hooks[0], *hooks[1]):
         hook.require_within(taxi.n_layers)
         if isinstance(hook, Edit) and (n_flags := getattr(hook.mask, "size", 0)) > taxi.model.context + 1:
             raise InputError(f"a mask of {n_flags:,} flags is longer than any ride; {PER_RIDE_ADVICE}")
-    require_one_per_ride(hooks, n_rides)
+    require_one_per_ride(hooks, len(rides))
 
 
 def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
     """One value for each readout. Blocks past the deepest one read are skipped."""
-    edits, readouts = hooks_of(edits, readouts)
-    require_usable(taxi, *rides.tokens.shape, *edits, *readouts)
-    return _watched(read_apart(taxi, rides, (edits, readouts)))
+    hooks = hooks_of(edits, readouts)
+    require_usable(taxi, rides, n_tokens := rides.tokens.shape[-1], hooks)
+    return _watched(read_apart(taxi, rides, bound(taxi.model, hooks, rides.tokens.shape, n_tokens)))
 
 
 @jax.jit
 @full_precision
 def read_apart(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
-    """`read` without its checks."""
+    """`read`, with hooks that are checked and bound."""
     return _read_states(taxi.model.prepare(rides.goal), follow(taxi.world, rides), *hooks)
 
 
@@ -96,7 +105,7 @@ def read_in_twos(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
 
 @jax.jit
 def read_last(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
-    """`fork` and `branch` without their checks."""
+    """`fork` and `branch`, with hooks that are checked and bound."""
     return _branch(taxi, _fork(taxi, rides, ()), *hooks)
 
 
@@ -105,9 +114,9 @@ def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
 
     A ride that has ended is forked at the state from which it ended.
     """
-    edits = listed(edits, Edit)
-    require_usable(taxi, *rides.tokens.shape, *edits)
-    return _fork(taxi, rides, edits)
+    hooks = hooks_of(edits, ())
+    require_usable(taxi, rides, n_tokens := rides.tokens.shape[-1], hooks)
+    return _fork(taxi, rides, bound(taxi.model, hooks, rides.tokens.shape, n_tokens)[0])
 
 
 def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
@@ -115,13 +124,14 @@ def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Se
 
     Recorded values have no token axis.
     """
-    edits, readouts = hooks_of(edits, readouts)
-    require_usable(taxi, *prefix.rides.tokens.shape, *edits, *readouts)
-    return _watched(_branch(taxi, prefix, edits, readouts))
+    hooks = hooks_of(edits, readouts)
+    require_usable(taxi, prefix.rides, n_tokens := prefix.rides.tokens.shape[-1], hooks)
+    require_shape("the prefix's residuals", prefix.residuals, (taxi.n_layers + 1, len(prefix), 1, taxi.model.width))
+    return _watched(_branch(taxi, prefix, *bound(taxi.model, hooks, (len(prefix), 1), n_tokens)))
 
 
 def _watched(reading: Reading) -> list[Any]:
-    nan_watch.note(reading[1] > 0)
+    nan_watch.mark(reading[1] > 0)
     return reading[0]
 
 
@@ -131,15 +141,17 @@ def _n_broken(result: Pass, state: State) -> Int[Array, ""]:
     return (jnp.isnan(sum(spread, result.last.sum(axis=-1))) & state.live).sum()
 
 
-def _deepest(model: Model, readouts: Sequence[Readout]) -> Int[Array, ""]:
-    return jnp.concatenate([jnp.zeros(1, int), *(each.reach(model.n_layers) for each in readouts)]).max()
+def _layers_between(model: Model, starts: Sequence[Any], readouts: Sequence[Readout]) -> Bool[Any, "layers+1"]:
+    """From the first of `starts` to the deepest readout. It stays NumPy, and so needs no branch, if all are known."""
+    layer = np.arange(model.n_layers + 1)[:, None]
+    begun = sum((layer >= first).any(axis=1) for first in starts)
+    unread = sum((layer <= each.reach(model.n_layers)).any(axis=1) for each in readouts)
+    return 0 * layer[:, 0] < begun * unread
 
 
 def _read_states(model: Model, state: State, edits: Sequence[Edit], readouts: Sequence[Readout]) -> Reading:
     patterns = reads(readouts, PATTERN)
-    needed = (
-        None if patterns or reads(readouts, LOGITS) else jnp.arange(model.n_layers + 1) <= _deepest(model, readouts)
-    )
+    needed = None if patterns or reads(readouts, LOGITS) else _layers_between(model, [0], readouts)
     result = forward(model, state, within_rides(state, patterns), edits, needed)
     return read_all(readouts, model, result, state), _n_broken(result, state)
 
@@ -177,9 +189,7 @@ def _branch(taxi: Taxi, prefix: Prefix, edits: tuple[Edit, ...], readouts: tuple
     # The prefix holds residuals only, so a hook inside a block has that block run again.
     inside = [each for each in readouts if each.site not in ("resid_post", LOGITS)]
     starts = [hook.placed_layers() + (hook.site == "resid_post") for hook in (*edits, *inside)]
-    first = jnp.concatenate([jnp.array([model.n_layers + 1]), *starts]).min()
-    layer = jnp.arange(model.n_layers + 1)
-    needed = None if reads(readouts, PATTERN) else (layer >= first) & (layer <= _deepest(model, readouts))
+    needed = None if reads(readouts, PATTERN) else _layers_between(model, starts, readouts)
     result = forward(model, state, attention, edits, needed, prefix.residuals)
     values, broken = read_all(readouts, model, result, state), _n_broken(result, state)
     return [each if isinstance(each, Totals) else jax.tree.map(lambda x: x[:, 0], each) for each in values], broken

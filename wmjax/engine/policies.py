@@ -1,14 +1,12 @@
 """Policies choose the next token from the logits and the true state. Their settings are data."""
 
-import types
 from typing import Protocol, get_args
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from wmjax.engine.closures import Bindings
-from wmjax.engine.unbatched import anywhere
+from wmjax.engine.unbatched import if_anywhere
 from wmjax.errors import require_among
 from wmjax.pytree import Pytree, static
 from wmjax.rides import END, IMPOSSIBLE, N_ACTIONS, State
@@ -44,7 +42,7 @@ class Sample(Pytree):
         lump = top + self.temperature * jnp.log(jnp.exp((words - top) / jnp.maximum(self.temperature, 1e-30)).sum())
         choice = draw(action_key, jnp.append(logits[:N_ACTIONS], lump))
         in_lump = (choice == N_ACTIONS) & state.live & (state.depth >= 0)
-        word = jax.lax.cond(anywhere(in_lump), lambda: draw(word_key, words), lambda: jnp.zeros_like(choice))
+        word = if_anywhere(in_lump, lambda: draw(word_key, words), jnp.zeros_like(choice))
         return jnp.where(in_lump, N_ACTIONS + word, choice)
 
 
@@ -88,20 +86,3 @@ class Detour(Pytree):
             preference = jax.random.uniform(move_key, (END,)) if self.onto == "random" else logits[:END]
         forced = jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
         return jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)
-
-
-class _Bound(Pytree):
-    policy: Policy
-    bindings: Bindings = static()
-
-    def __call__(
-        self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
-    ) -> Int[Array, ""]:
-        return self.policy(logits, state, world, key)
-
-
-def as_bound(policy: Policy | None) -> Policy:
-    """What a user gave as a policy, with what its functions read at this moment. By default, `Sample`."""
-    if isinstance(policy, types.FunctionType):
-        policy = jax.tree_util.Partial(policy)
-    return _Bound(Sample() if policy is None else policy, Bindings.of(policy))

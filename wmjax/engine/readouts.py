@@ -12,18 +12,15 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.engine.forward import Pass
 from wmjax.engine.hooks import PATTERN, At, Hook, over_tokens
+from wmjax.engine.traced import as_data, as_of_now
 from wmjax.errors import InputError
 from wmjax.model import Model
 from wmjax.pytree import Pytree, static
-from wmjax.reductions import argmax
+from wmjax.reductions import argmax, sum_by
 from wmjax.rides import N_ACTIONS, State
 
 LOGITS = "logits"
 Label = Callable[[State], Int[Array, "*shape"]]
-
-
-def as_data(label: Label) -> Label:
-    return label if isinstance(label, Partial) else Partial(label)
 
 
 def _given(labels: Array, state: State) -> Array:
@@ -61,7 +58,7 @@ class Readout(Hook):
 
     def at_logits(self, *, actions_only: bool = False) -> Self:
         """Read the output logits, or more cheaply just the nine actions'. The result has no layer axis."""
-        return self.replace(layers=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
+        return self.replace(layers=None, known=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
 
     def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
         """Sum over the tokens that `label` puts in each class. Any other label, such as -1, leaves a token out.
@@ -71,13 +68,19 @@ class Readout(Hook):
         """
         return self.replace(label=as_data(label), classes=classes, outer=outer)
 
+    def bound_for(self, model: Model, state: State, n_positions: int) -> Self:
+        """`bound`, and its label too, for tokens shaped like `state` in rides of `n_positions`."""
+        shapes = {LOGITS: (self.first_words or model.vocabulary,), PATTERN: (model.n_heads, n_positions)}
+        label = None if self.label is None else as_of_now(self.label, state)
+        return self.bound(shapes.get(self.site, (model.width,))).replace(label=label)
+
     def with_labels_of(self, state: State, source: tuple[Array, Array]) -> Self:
         """For tokens that were moved here from the places `source` in `state`."""
         return self if self.label is None else self.replace(label=Partial(_given, self._labels(state)[source]))
 
     def _labels(self, state: State) -> Int[Array, "rides tokens"]:
         assert self.label is not None
-        labels = jnp.asarray(jax.tree.map(jnp.asarray, self.label)(state))
+        labels = jnp.asarray(self.label(state))
         if jnp.issubdtype(labels.dtype, jnp.floating):
             raise InputError(f"a label must give whole numbers, not {labels.dtype}; round it and use .astype(int)")
         return jnp.where(state.live, labels.astype(jnp.int32), -1)
@@ -91,17 +94,17 @@ class Readout(Hook):
         return np.array([n_layers]) if self.site == LOGITS else self.placed_layers()
 
     def read(self, model: Model, result: Pass, state: State) -> Any:
-        def one_token(settings: dict[str, Any], h: Array, state: State, layer: Array) -> Any:
-            return jax.tree.map(jnp.asarray, self.function(h, At(layer, state), **settings))
-
         def one_layer(h: Array, layer: Array) -> Any:
-            return over_tokens(functools.partial(one_token, layer=layer), self.settings, h, state)
+            def one_token(readout: Readout, h: Array, state: State) -> Any:
+                return jax.tree.map(jnp.asarray, readout.call(h, At(layer, state)))
+
+            return over_tokens(one_token, self.replace(label=None), h, state)
 
         if self.site == LOGITS:
-            values = one_layer(model.unembed(result.last, self.first_words), jnp.asarray(model.n_layers))
+            values = one_layer(model.unembed(result.last, self.first_words), jnp.int32(model.n_layers))
         else:
-            layers = jnp.asarray(self.placed_layers())
-            chosen = jnp.stack(result.activations[self.site])[layers]
+            layers, every = jnp.asarray(self.placed_layers()), result.activations[self.site]
+            chosen = jnp.stack(every)[layers] if self.known is None else jnp.stack([every[at] for at in self.known])
             chosen = jnp.where(_along(jnp.asarray(self.out_of_range(model.n_layers)), chosen), jnp.nan, chosen)
             # One layer at a time: what a readout works through, such as a score for each intersection, can be large.
             by_layer = jax.lax.map(lambda each: one_layer(*each), (chosen, layers))
@@ -116,7 +119,7 @@ class Readout(Hook):
 
         def total(x: Array) -> Array:
             flat = x.reshape(-1, *x.shape[2:]).astype(jnp.promote_types(x.dtype, jnp.int32))
-            return jax.ops.segment_sum(flat, label, self.classes)  # drops labels out of range
+            return sum_by(flat, label, self.classes)
 
         def total_outer(x: Array) -> Array:
             flat = x.reshape(-1, *x.shape[2:])

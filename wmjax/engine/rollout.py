@@ -1,7 +1,8 @@
 """Generation with the world inside the loop: step, edit, readout and draw are one compiled program."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,26 +10,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from wmjax.draws import key_for
+from wmjax.draws import Seed, key_for, require_seed
 from wmjax.engine import nan_watch
 from wmjax.engine.edits import Edit
 from wmjax.engine.forward import forward
-from wmjax.engine.hooks import PATTERN, for_rows
-from wmjax.engine.passes import Prefix, full_precision, hooks_of, require_usable
-from wmjax.engine.policies import Policy, Sample, as_bound
+from wmjax.engine.hooks import PATTERN
+from wmjax.engine.passes import Hooks, Prefix, bound, hooks_of, require_usable
+from wmjax.engine.policies import Policy, Sample
 from wmjax.engine.readouts import Readout, Totals, read_all, reads
+from wmjax.engine.traced import as_of_now
 from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError, require_between
 from wmjax.model import Model, Taxi
 from wmjax.model.attention import Pattern
 from wmjax.model.cache import Cache
 from wmjax.model.interface import Heads
-from wmjax.pytree import Pytree, take
+from wmjax.model.paged_cache import PagedCache
+from wmjax.pytree import Pytree
+from wmjax.reductions import full_precision
 from wmjax.rides import END, N_ACTIONS, Outcome, Rides, State
 from wmjax.rides.state import start, step
-from wmjax.settings import MAX_SEED
 
 _PAPER_MAX_MOVES = 128
+_BLOCK = 16  # tokens, at the least, to a stage. Each stage compiles the model again
 _NO_WORD = 2**31 - 1
 
 
@@ -60,7 +64,7 @@ def rollout(
     readouts: Sequence[Readout] = (),
     policy: Policy | None = None,
     max_moves: int | None = None,
-    seed: int | Int[Array, ""] = 0,
+    seed: Seed = 0,
 ) -> Driven:
     """Drive one batch to its end. Pure, for use inside `jit`, `vmap` and `wmjax.sweep`.
 
@@ -68,30 +72,24 @@ def rollout(
     last token. A ride has at most `max_moves` moves, its prompt's included, and may still say `end` then.
     """
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
-    edits, readouts = hooks_of(edits, readouts)
-    require_drivable(taxi, len(prompts), edits, readouts, policy, max_moves, seed)
-    driven = drive_batch(taxi, prompts, edits, readouts, as_bound(policy), seed, max_moves)
-    nan_watch.note(driven.broken)
+    hooks, rides = hooks_of(edits, readouts), prompts.rides if isinstance(prompts, Prefix) else prompts
+    require_drivable(taxi, rides, hooks, policy, max_moves, seed)
+    hooks = bound(taxi.model, hooks, (len(rides), 1), max_moves + 3)
+    logits, key = jax.ShapeDtypeStruct((taxi.model.vocabulary,), jnp.float32), jax.eval_shape(jax.random.key, 0)
+    policy = as_of_now(Sample() if policy is None else policy, logits, State.shaped(), taxi.world, key)
+    driven = _rollout(taxi, prompts, hooks, policy, seed, max_moves)
+    nan_watch.mark(driven.broken)
     return driven
 
 
-def require_drivable(
-    taxi: Taxi,
-    n_rides: int,
-    edits: Sequence[Edit],
-    readouts: Sequence[Readout],
-    policy: Policy | None,
-    max_moves: int,
-    seed: int | Array,
-) -> None:
+def require_drivable(taxi: Taxi, rides: Rides, hooks: Hooks, policy: Policy | None, max_moves: int, seed: Seed) -> None:
     if not 0 <= max_moves <= taxi.model.context - 2:
         raise InputError(
             f"a ride of {max_moves} moves is {'negative' if max_moves < 0 else 'past the context'}: "
             f"{taxi.card.name} reads {taxi.model.context} tokens, so 0 to {taxi.model.context - 2} moves"
         )
-    require_usable(taxi, n_rides, max_moves + 2, *edits, *readouts)
-    if isinstance(seed, int | np.integer):
-        require_between("seed", int(seed), 0, MAX_SEED)
+    require_usable(taxi, rides, max_moves + 2, hooks)
+    require_seed(seed)
     if isinstance(policy, Sample) and isinstance(policy.temperature, int | float | np.number):
         require_between("temperature", float(policy.temperature), 0, 1000)
 
@@ -104,67 +102,64 @@ class _Loop(Pytree):
     readings: list[Any]
 
 
-@functools.partial(jax.jit, static_argnames=("max_moves", "narrower"))
+@functools.partial(jax.jit, static_argnames="max_moves")
 @full_precision
-def drive_batch(
-    taxi: Taxi,
-    prompts: Rides | Prefix,
-    edits: Sequence[Edit],
-    readouts: Sequence[Readout],
-    policy: Policy,
-    seed: int,
-    max_moves: int,
-    narrower: tuple[int, ...] = (),
-) -> Driven:
-    """`rollout` without its checks. Once no more rides go on than a size in `narrower`, the batch shrinks to it."""
-
-    def finish(loop: _Loop, hooks: tuple[Any, Any], narrower: tuple[int, ...]) -> _Loop:
-        model = taxi.model.prepare(loop.rides.goal)
-        advance = functools.partial(_advance, taxi.replace(model=model), *hooks, policy, seed, max_moves)
-        if readouts and not loop.readings:
-            shapes = jax.eval_shape(_read_token, model, *hooks, loop)[2]
-            loop = loop.replace(readings=[_blank(each, loop.rides.tokens.shape[1]) for each in shapes])
-        fewer = narrower[0] if narrower else 0
-        loop = jax.lax.while_loop(lambda loop: anywhere(loop.state.live.sum() > fewer), advance, loop)
-        if not fewer:
-            return loop
-        rows = jnp.argsort(~loop.state.live)[:fewer]
-        return _merged(loop, rows, finish(_narrowed(loop, rows), for_rows(hooks, rows), narrower[1:]))
-
-    loop = finish(_first_loop(taxi, prompts, max_moves), (edits, readouts), narrower)
+def _rollout(taxi: Taxi, prompts: Rides | Prefix, hooks: Hooks, policy: Policy, seed: Seed, max_moves: int) -> Driven:
+    loop, first = _first_loop(taxi, prompts, max_moves), prompts.cursor if isinstance(prompts, Prefix) else 0
+    taxi = taxi.replace(model=taxi.model.prepare(loop.rides.goal))
+    if hooks[1]:
+        shapes = jax.eval_shape(functools.partial(_read_token, taxi.model, hooks, 1), loop)[2]
+        loop = loop.replace(readings=[_blank(each, max_moves + 3) for each in shapes])
+    for end, block in _stages(max_moves + 2, taxi.longest_walk + 2):
+        advance = functools.partial(_advance, taxi, hooks, policy, seed, max_moves, first + end)
+        loop = _run_stage(advance, loop, first + end, block)
     return Driven(
         loop.rides, loop.state.outcome, loop.state.node, loop.readings, (loop.rides.tokens == _NO_WORD).any(axis=1)
     )
 
 
-def _read_token(
-    model: Model, edits: Sequence[Edit], readouts: Sequence[Readout], loop: _Loop
-) -> tuple[Array, list[Cache], list[Any]]:
+def _stages(n_tokens: int, usual: int) -> list[tuple[int, int]]:
+    """The token at which each stage ends, and how many it reads before it asks whether any ride goes on.
+
+    An accelerator waits for the host at each such question, and so cannot stop reading the cache at the cursor.
+    It reads up to the end of the stage. Few rides outlast the `usual` length, so a stage ends just there.
+    """
+    if jax.default_backend() == "cpu":
+        return [(n_tokens, 1)]
+    usual = usual if usual + _BLOCK // 2 < n_tokens else n_tokens
+    ends = np.linspace(0, usual, max(1, usual // _BLOCK) + 1).round().astype(int).tolist()
+    return [(end, end - start) for start, end in itertools.pairwise(ends)] + [(n_tokens, _BLOCK)] * (usual < n_tokens)
+
+
+def _run_stage(advance: Callable[[_Loop], _Loop], loop: _Loop, end: int, block: int) -> _Loop:
+    """The last block may run past the cap. Every ride has ended by then, and stays as it is."""
+
+    def run_block(loop: _Loop) -> _Loop:
+        return advance(loop) if block == 1 else jax.lax.fori_loop(0, block, lambda _, loop: advance(loop), loop)
+
+    return jax.lax.while_loop(lambda loop: anywhere(loop.state.live) & (loop.cursor < end), run_block, loop)
+
+
+def _read_token(model: Model, hooks: Hooks, n_slots: int, loop: _Loop) -> tuple[Array, list[Cache], list[Any]]:
+    edits, readouts = hooks
     state = jax.tree.map(lambda field: field[:, None], loop.state)
 
     def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, Cache]:
         cache, where = loop.cache[layer - 1].written(loop.cursor, k, v), (loop.cursor, state.position)
-        pattern = cache.pattern(q, *where, loop.rides.tokens.shape[1]) if reads(readouts, PATTERN) else None
-        return cache.attend(q, *where), pattern, cache
+        used = cache.first(n_slots)
+        pattern = used.pattern(q, *where, loop.rides.tokens.shape[1]) if reads(readouts, PATTERN) else None
+        return used.attend(q, *where), pattern, cache
 
     result = forward(model, state, attention, edits)
     return model.unembed(result.last[:, 0]), result.kept, read_all(readouts, model, result, state)
 
 
-def _advance(
-    taxi: Taxi,
-    edits: Sequence[Edit],
-    readouts: Sequence[Readout],
-    policy: Policy,
-    seed: int,
-    max_moves: int,
-    loop: _Loop,
-) -> _Loop:
+def _advance(taxi: Taxi, hooks: Hooks, policy: Policy, seed: Seed, max_moves: int, n_slots: int, loop: _Loop) -> _Loop:
     def choose(logits: Array, state: State) -> Array:
         return policy(logits, state, taxi.world, key_for(seed, "drive", state.ride, state.position))
 
     state, rides, slot, rows = loop.state, loop.rides, loop.state.position + 1, jnp.arange(len(loop.rides))
-    logits, cache, values = _read_token(taxi.model, edits, readouts, loop)
+    logits, cache, values = _read_token(taxi.model, hooks, n_slots, loop)
     given = slot < rides.length  # a longer prompt is fed along with the others' own moves
     chosen = jnp.where(jnp.isnan(logits[:, :N_ACTIONS]).any(axis=1), _NO_WORD, jax.vmap(choose)(logits, state))
     token = jnp.where(given, rides.tokens[rows, slot], chosen)
@@ -182,26 +177,13 @@ def _first_loop(taxi: Taxi, prompts: Rides | Prefix, max_moves: int) -> _Loop:
         raise InputError(f"the prompts hold {rides.tokens.shape[1] - 2} moves, more than max_moves={max_moves}")
     cursor = prompts.cursor if isinstance(prompts, Prefix) else 0
     token_shape = len(rides), taxi.model.n_heads, taxi.model.width // taxi.model.n_heads
-    cache = [Cache.empty(cursor + max_moves + 2, token_shape, taxi.precision)] * taxi.n_layers
+    kind = PagedCache if jax.default_backend() == "cpu" else Cache
+    cache = [kind.empty(cursor + max_moves + 2, token_shape, taxi.precision)] * taxi.n_layers
     state = start(rides)
     if isinstance(prompts, Prefix):
         cache = [empty.starting_with(*known) for empty, known in zip(cache, prompts.cache, strict=True)]
         state = jax.tree.map(lambda field: field[:, 0], prompts.state)
     return _Loop(jnp.array(cursor), state, cache, rides.resized(max_moves + 3), [])
-
-
-def _narrowed(loop: _Loop, rows: Int[Array, "fewer"]) -> _Loop:
-    readings = [each if isinstance(each, Totals) else take(each, rows) for each in loop.readings]
-    cache = [each.for_rides(rows) for each in loop.cache]
-    return _Loop(loop.cursor, take(loop.state, rows), cache, take(loop.rides, rows), readings)
-
-
-def _merged(loop: _Loop, rows: Int[Array, "fewer"], finished: _Loop) -> _Loop:
-    def merge(whole: Any, part: Any) -> Any:
-        return part if isinstance(part, Totals) else jax.tree.map(lambda x, new: x.at[rows].set(new), whole, part)
-
-    readings = list(map(merge, loop.readings, finished.readings))
-    return _Loop(loop.cursor, merge(loop.state, finished.state), [], merge(loop.rides, finished.rides), readings)
 
 
 def _blank(shapes: Any, n_tokens: int) -> Any:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from wmjax.draws import generator_for
+from wmjax.draws import Seed, generator_for
 from wmjax.engine import At, Edit, Readout, Totals, edit, readout
 from wmjax.features.means import ClassMeans, random_subspace
 from wmjax.pytree import Pytree
@@ -53,7 +53,7 @@ class Compass(Pytree):
         ]
         return cls((axes * radius).astype(np.float32), (duals / radius).astype(np.float32), places.centre)
 
-    def random(self, seed: int = 0) -> "Compass":
+    def random(self, seed: Seed = 0) -> "Compass":
         """The control: axes of the same lengths in a random plane."""
         rng = generator_for(seed, "random plane")
         plane = np.stack([random_subspace(rng, *axes.shape) for axes in self.axes])

@@ -14,7 +14,7 @@ import safetensors.numpy
 from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 from wmjax.draws import generator_for
-from wmjax.engine import At, Edit, Readout, replay
+from wmjax.engine import At, Edit, Readout
 from wmjax.engine.edits import Vector
 from wmjax.engine.hooks import PerRide
 from wmjax.errors import InputError
@@ -27,6 +27,7 @@ from wmjax.intervals import ratio_interval
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, checksum, plain_statics, static, take
 from wmjax.rides import Rides
+from wmjax.run import replay
 
 FORMAT = 1
 _HEADER = "wmjax_probe"

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.draws import generator_for
+from wmjax.draws import Seed, generator_for
 from wmjax.engine import At, Edit, Readout, edit, readout
 from wmjax.features.means import unit
 from wmjax.pytree import Pytree
@@ -22,7 +22,7 @@ class Contrast(Pytree):
         high, low = positive.mean(axis=0), negative.mean(axis=0)
         return cls(high - low, (high + low) / 2)
 
-    def random(self, seed: int = 0) -> "Contrast":
+    def random(self, seed: Seed = 0) -> "Contrast":
         """The control: a random direction of the same length."""
         direction = unit(generator_for(seed, "random direction").normal(size=self.vector.shape).astype(np.float32))
         return self.replace(vector=direction * np.linalg.norm(self.vector, axis=1, keepdims=True))

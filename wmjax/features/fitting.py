@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.draws import generator_for
-from wmjax.engine import At, Totals, activations, readout, replay
+from wmjax.draws import Seed, generator_for
+from wmjax.engine import At, Totals, activations, readout
 from wmjax.errors import InputError, require_among, require_between
 from wmjax.features.concept import Arm, Probe, identity
 from wmjax.features.kinds import KINDS, Class, KindName, Moments, Number
@@ -19,6 +19,7 @@ from wmjax.features.means import ClassMeans, every_layer, random_subspace
 from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.rides import Rides
+from wmjax.run import replay
 
 _ROUNDING = 1e-5  # a direction this much weaker than the strongest is an error of the float32 sums
 
@@ -38,7 +39,7 @@ def probe(
     where: OfStates | None = None,
     shuffle: Over | None = None,
     penalty: float = 1e-3,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Probe:
     """Fit `label(state)` at every layer, on the states after a move for which `where(state)` holds.
 

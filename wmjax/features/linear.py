@@ -9,16 +9,18 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.draws import key_for
-from wmjax.engine import At, Edit, Readout, activations, replay
+from wmjax.draws import Seed, key_for
+from wmjax.engine import At, Edit, Readout, activations
 from wmjax.engine.hooks import Hook
-from wmjax.engine.readouts import Label, as_data
+from wmjax.engine.readouts import Label
+from wmjax.engine.traced import as_data
 from wmjax.errors import InputError
 from wmjax.features.means import intersection
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, stack
-from wmjax.reductions import argmax
+from wmjax.reductions import argmax, full_precision
 from wmjax.rides import Rides, follow
+from wmjax.run import replay
 
 _HELD_BYTES = 2**30
 _BATCH = 512
@@ -95,7 +97,7 @@ def softmax_probe(
     layers: Sequence[int],
     label: Label = intersection,
     classes: int | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> SoftmaxProbe:
     """Fit on as many of the rides as have 1 GiB of activations at one layer."""
     classes = taxi.world.n_nodes if classes is None else classes
@@ -111,7 +113,8 @@ def softmax_probe(
 
 
 @functools.partial(jax.jit, static_argnames=("classes", "steps"))
-def _fit_softmax(x: Float[Array, "n width"], y: Int[Array, "n"], seed: int, classes: int, steps: int) -> Linear:
+@full_precision
+def _fit_softmax(x: Float[Array, "n width"], y: Int[Array, "n"], seed: Seed, classes: int, steps: int) -> Linear:
     mean, scale = x.mean(axis=0), x.var(axis=0).mean() ** 0.5 + 1e-12
     adam = optax.adam(optax.linear_schedule(0.5 / x.shape[1] ** 0.5, 0.0, steps))
 

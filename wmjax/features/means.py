@@ -5,14 +5,16 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.engine import At, Edit, Readout, Totals, activations, edit, readout, replay
+from wmjax.engine import At, Edit, Readout, Totals, activations, edit, readout
 from wmjax.engine.hooks import PerRide
-from wmjax.engine.readouts import Label, as_data
+from wmjax.engine.readouts import Label
+from wmjax.engine.traced import as_data
 from wmjax.errors import InputError
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
 from wmjax.reductions import argmax
 from wmjax.rides import Rides, State
+from wmjax.run import replay
 from wmjax.settings import PAPER
 
 WhichClass = int | Int[Array, ""] | PerRide

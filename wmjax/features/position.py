@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.draws import generator_for, key_for
+from wmjax.draws import Seed, generator_for, key_for
 from wmjax.engine import At, Edit, Readout, edit, readout
 from wmjax.engine.edits import Vector
 from wmjax.engine.hooks import PerRide
@@ -39,7 +39,7 @@ class PositionCode(Pytree):
     typical: Typical = Typical()
 
     @classmethod
-    def of(cls, places: ClassMeans, layer: int, world: World, seed: int = 0) -> "PositionCode":
+    def of(cls, places: ClassMeans, layer: int, world: World, seed: Seed = 0) -> "PositionCode":
         directions, basis = np.asarray(unit(places.offsets[layer])), places.subspace(layer)
         sampled = generator_for(seed, "noise features").permutation(directions[places.seen])[:NOISE_FEATURES]
         centre = np.asarray(places.centre[layer])
@@ -72,14 +72,14 @@ class PositionCode(Pytree):
         """The `n` wrong intersections with the highest scores."""
         return _rivals(code=self, places=np.arange(min(n, len(self.directions) - 1))).at(self.layer)
 
-    def harm(self, write: float | Array, noise: float | Array, inside: bool | Array = True, seed: int = 0) -> Edit:
+    def harm(self, write: float | Array, noise: float | Array, inside: bool | Array = True, seed: Seed = 0) -> Edit:
         """Lower the write to at most `write`, and add noise of this size in each dimension of the position subspace.
 
         Both are in multiples of the typical value. If not `inside`, as much noise goes outside the subspace.
         """
         return _harm(code=self, write=write, noise=noise, inside=inside, seed=seed).at(self.layer)
 
-    def repair(self, which: int | Array | PerRide, random: bool | Array = False, seed: int = 0) -> Edit:
+    def repair(self, which: int | Array | PerRide, random: bool | Array = False, seed: Seed = 0) -> Edit:
         """One of `REPAIRS`, by number; or its control, a random edit of the same norm."""
         return _repair(code=self, which=which, random=random, seed=seed).at(self.layer)
 

@@ -7,12 +7,13 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine import At, activations, readout, replay
+from wmjax.engine import At, activations, readout
 from wmjax.errors import Undefined
 from wmjax.features.compass import BINS, Compass, bearing_bin
 from wmjax.features.means import ClassMeans, every_layer, intersection
 from wmjax.model import Taxi
 from wmjax.rides import END, Rides, State
+from wmjax.run import replay
 from wmjax.world.graph import NO_COORDINATES
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from wmjax.engine import Detour, Driven, drive
+from wmjax.engine import Detour, Driven
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import top_tokens
 from wmjax.measures.study import Indicator, Study, n_pairs
 from wmjax.rides import END, FIRST_NODE, Outcome, Rides, count_outcomes, follow, outcomes
+from wmjax.run import drive
 from wmjax.world import goal_distances
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from wmjax.engine import Totals, replay
+from wmjax.engine import Totals
 from wmjax.features import softmax_probe
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import decodes, readings
 from wmjax.measures.study import Indicator, Study, n_pairs, once
+from wmjax.run import replay
 
 _AT_THE_DECODE_LAYER = "decode", "tracking", "tracking_ablated", "angle", "d90", "affordance", "slips", "recovery"
 

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.engine import At, Truncated, drive, per_ride, readout, replay
+from wmjax.engine import At, Truncated, per_ride, readout
 from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, require_some
 from wmjax.pytree import take
 from wmjax.rides import END, Outcome, Rides, follow, outcomes
 from wmjax.rides.batch import shifted
 from wmjax.rides.pairs import pairs_within, walks_into
+from wmjax.run import drive, replay
 from wmjax.world import NO_STREET
 
 COMPRESSION_SAMPLES = 30

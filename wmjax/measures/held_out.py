@@ -6,11 +6,12 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine import Readout, Totals, replay, top_token
+from wmjax.engine import Readout, Totals, top_token
 from wmjax.engine.readouts import Label
 from wmjax.features import SoftmaxProbe, intersection, softmax_probe
 from wmjax.measures.study import Study, once
 from wmjax.rides import State
+from wmjax.run import replay
 
 
 @dataclasses.dataclass(frozen=True)

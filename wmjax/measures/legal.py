@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from wmjax.engine.passes import full_precision
 from wmjax.features import ridge
 from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.model import Model
+from wmjax.reductions import full_precision
 from wmjax.rides import END
 
 _THRESHOLDS = np.linspace(0.01, 0.99, 197)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.engine import Grid, Sample, rollout, sweep
+from wmjax.engine import Sample, rollout
 from wmjax.features import Compass
 from wmjax.features.compass import BIN_BEARINGS, degrees_apart
 from wmjax.intervals import median_interval
@@ -15,6 +15,7 @@ from wmjax.measures.held_out import readings
 from wmjax.measures.study import Indicator, Study, once
 from wmjax.model import Taxi
 from wmjax.rides import Rides, follow
+from wmjax.run import Grid, sweep
 from wmjax.world.graph import bearing
 
 CHANCE_DEGREES = 90.0

@@ -8,11 +8,11 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from wmjax.engine import drive
 from wmjax.intervals import mean_interval
 from wmjax.measures.behaviour import stress_pairs
 from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.rides import END, Rides, follow
+from wmjax.run import drive
 from wmjax.world import NO_STREET, World
 from wmjax.world.graph import MOVE_BEARINGS, bearing
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from wmjax.engine import drive
 from wmjax.features import intersection
 from wmjax.intervals import pooled_mean
 from wmjax.measures.behaviour import stress_pairs
 from wmjax.measures.decode import decode_layer
 from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.rides import Outcome, follow
+from wmjax.run import drive
 
 RECOVERY_MOVES = 5
 

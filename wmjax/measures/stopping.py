@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.engine import At, Grid, Prefix, activations, branch, fork, readout, replay_last, sweep
+from wmjax.engine import At, Prefix, activations, branch, fork, readout
 from wmjax.features import Contrast
 from wmjax.features.means import every_layer
 from wmjax.measures.study import Study, require_some
@@ -14,6 +14,7 @@ from wmjax.model import Taxi
 from wmjax.reductions import argmax
 from wmjax.rides import END, FIRST_NODE, Rides, follow
 from wmjax.rides.walks import SHORTEST_WALK
+from wmjax.run import Grid, replay_last, sweep
 from wmjax.world import goal_distances
 
 _CANDIDATE_GOALS = 16

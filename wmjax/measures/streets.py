@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine import At, activations, edit, per_ride, read, readout, replay, sweep
+from wmjax.engine import At, activations, edit, per_ride, read, readout
 from wmjax.errors import Undefined
 from wmjax.features import ClassMeans, Linear, intersection, ridge
 from wmjax.features.means import every_layer
@@ -18,6 +18,7 @@ from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.reductions import argmax
 from wmjax.rides import END, FIRST_NODE, Rides
+from wmjax.run import replay, sweep
 from wmjax.world import NO_STREET
 
 TOP = 5

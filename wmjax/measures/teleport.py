@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.engine import Grid, Prefix, branch, fork, per_ride, sweep, top_token
+from wmjax.engine import Prefix, branch, fork, per_ride, top_token
 from wmjax.features import ClassMeans
 from wmjax.intervals import mean_interval
 from wmjax.measures.study import Indicator, Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
 from wmjax.rides import FIRST_NODE, N_ACTIONS, Rides, ideal
+from wmjax.run import Grid, sweep
 
 _MOST_SCENES = 20_000
 
@@ -84,7 +85,8 @@ def _trial(taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: A
     jump = places.teleport(per_ride(batch.source), per_ride(batch.target), alpha, beta).at(layer)
     (move,) = branch(taxi, batch.start, [top_token().at_logits(actions_only=True)], edits=[jump])
     h = batch.start.residuals[layer]
-    change, size = (jnp.linalg.norm(x[:, 0], axis=-1) for x in (jump.apply(layer, h, batch.start.state) - h, h))
+    jumped = jump.bound(h.shape[-1:]).apply(layer, h, batch.start.state)
+    change, size = (jnp.linalg.norm(x[:, 0], axis=-1) for x in (jumped - h, h))
     return {"success": move == batch.wanted, "dose": change / size}
 
 

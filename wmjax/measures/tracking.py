@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.engine import At, Grid, edit, per_ride, read, sweep
+from wmjax.engine import At, edit, per_ride, read
 from wmjax.features import ClassMeans, intersection
 from wmjax.features.means import every_layer, random_subspace
 from wmjax.intervals import mean_interval
@@ -16,6 +16,7 @@ from wmjax.measures.study import Indicator, Study, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree
 from wmjax.rides import END, Rides
+from wmjax.run import Grid, sweep
 
 Erased = Literal["positions", "moves", "random"]
 

@@ -42,8 +42,8 @@ def attend_in_training(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides
     def padded(x: Array) -> Array:
         return jnp.pad(x, [(0, 0), (0, -n_tokens % 8), *[(0, 0)] * (x.ndim - 2)])
 
-    mask = _visible(padded(position))
-    return jax.nn.dot_product_attention(*map(padded, (q, k, v)), mask=mask, implementation="cudnn")[:, :n_tokens]
+    q, k, v, position = map(padded, (q, k, v, position))
+    return jax.nn.dot_product_attention(q, k, v, mask=_visible(position), implementation="cudnn")[:, :n_tokens]
 
 
 @jax.jit

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from wmjax.draws import generator_for
+from wmjax.draws import Seed, generator_for
 from wmjax.errors import InputError
 from wmjax.model.interface import Attend, Residual, Tap
 from wmjax.model.oracle import with_impossible_words
@@ -44,7 +44,7 @@ class Planted(Pytree):
     context = 256
 
     @classmethod
-    def build(cls, world: World, without: frozenset[Part], seed: int) -> "Planted":
+    def build(cls, world: World, without: frozenset[Part], seed: Seed) -> "Planted":
         if unknown := without - set(get_args(Part)):
             raise InputError(f"the planted model has no {min(unknown)!r}; its parts are {', '.join(get_args(Part))}")
         codes = generator_for(seed, "planted codes").normal(size=(world.n_nodes, _CODE))

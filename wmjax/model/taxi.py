@@ -8,6 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from jaxtyping import Bool
 
+from wmjax.draws import Seed, number_of
 from wmjax.errors import InputError, require_among
 from wmjax.model.faulty import Fault, Faulty
 from wmjax.model.interface import Model
@@ -43,14 +44,14 @@ class Taxi(Pytree):
         longest = default_longest_walk(world) if longest_walk is None else longest_walk
         return cls(IdealDriver(world, longest), world, longest, Card("ideal"))
 
-    def untrained(self, seed: int = 0) -> "Taxi":
+    def untrained(self, seed: Seed = 0) -> "Taxi":
         """The same architecture with random weights: the floor of every measurement."""
         if not isinstance(self.model, Transformer):
             raise InputError(f"{self.card.name} is not one of wmjax's transformers, so it has no untrained twin")
-        card = Card(f"{self.card.name} (untrained)", {"seed": seed})
+        card = Card(f"{self.card.name} (untrained)", {"seed": number_of(seed)})
         return self.replace(model=self.model.replace(params=initial_params(self.model.arch, seed)), card=card)
 
-    def baselines(self, seed: int = 0) -> tuple["Taxi", "Taxi"]:
+    def baselines(self, seed: Seed = 0) -> tuple["Taxi", "Taxi"]:
         """Its untrained twin and the ideal driver: the floor and the ceiling."""
         return self.untrained(seed), Taxi.ideal(self.world, self.longest_walk)
 
@@ -73,14 +74,14 @@ class Taxi(Pytree):
 
     @classmethod
     def planted(
-        cls, world: World, *, without: Iterable[Part] = (), fault: Fault | None = None, seed: int = 0
+        cls, world: World, *, without: Iterable[Part] = (), fault: Fault | None = None, seed: Seed = 0
     ) -> "Taxi":
         """A built model with known features, less the parts named, or with a known fault."""
         model = Planted.build(world, frozenset(without), seed)
         name = " without ".join(["planted", *sorted(model.without)])
         if fault is not None:
             model, name = Faulty.of(model, fault), f"{name} with {fault}"
-        return cls(model, world, default_longest_walk(world), Card(name, {"seed": seed}))
+        return cls(model, world, default_longest_walk(world), Card(name, {"seed": number_of(seed)}))
 
     @property
     def n_layers(self) -> int:
@@ -96,16 +97,16 @@ class Taxi(Pytree):
         """A length or distance of the paper's, in proportion to this model's longest training ride."""
         return int(in_proportion(moves_in_paper, self.longest_walk))
 
-    def rides(self, n: int, *, data: Dataset | None = None, split: Split = "train", seed: int = 0) -> Rides:
+    def rides(self, n: int, *, data: Dataset | None = None, split: Split = "train", seed: Seed = 0) -> Rides:
         """By default like those it was trained on, or random walks if those came from a file."""
         data, longest = data or self.data or "random-walks", self.longest_walk
         return sample_rides(self.world, n, longest=longest, data=data, split=split, seed=seed, ends=self.has_word)
 
-    def walks(self, n: int, *, split: Split = "train", seed: int = 0) -> Rides:
+    def walks(self, n: int, *, split: Split = "train", seed: Seed = 0) -> Rides:
         """Random walks up to the length of its training rides."""
         return self.rides(n, data="random-walks", split=split, seed=seed)
 
-    def stress_pairs(self, n: int, *, seed: int = 0) -> Rides:
+    def stress_pairs(self, n: int, *, seed: Seed = 0) -> Rides:
         """Origins and goals much farther apart than in training."""
         return stress_pairs(self.world, n, longest=self.longest_walk, seed=seed, ends=self.has_word)
 

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from wmjax.draws import key_for
+from wmjax.draws import Seed, key_for
 from wmjax.errors import InputError, require_between
+from wmjax.model.attention import attend_causally
 from wmjax.model.interface import Attend, Heads, Residual, Tap
-from wmjax.pytree import Pytree, static, take
-from wmjax.reductions import rows_of
+from wmjax.pytree import Pytree, require_shape, static, take
+from wmjax.reductions import full_precision, rows_of
 from wmjax.rides import IMPOSSIBLE, State
 from wmjax.settings import Precision
 
@@ -150,7 +151,7 @@ class Transformer(Pytree):
     turned: bool = static(default=False, repr=False)
 
     @classmethod
-    def random(cls, arch: Architecture, seed: int = 0) -> "Transformer":
+    def random(cls, arch: Architecture, seed: Seed = 0) -> "Transformer":
         return cls(initial_params(arch, seed), arch)
 
     n_layers = property(lambda self: self.arch.n_layers)
@@ -159,10 +160,48 @@ class Transformer(Pytree):
     context = property(lambda self: self.arch.context)
     vocabulary = property(lambda self: self.arch.vocabulary)
 
+    def __call__(self, tokens: Int[ArrayLike, "*rides tokens"]) -> Float[Array, "*rides tokens vocabulary"]:
+        """The logits after each token of one ride, or of a batch. `wmjax.read` also edits and reads inside."""
+        tokens = jnp.asarray(tokens)
+        require_shape("the table of tokens", jnp.atleast_2d(tokens), (None, None))
+        if not jnp.issubdtype(tokens.dtype, jnp.integer):
+            raise InputError(f"tokens must be whole numbers, not {tokens.dtype}")
+        require_between("the number of tokens", tokens.shape[-1], 1, self.context)
+        if not isinstance(tokens, jax.core.Tracer):
+            for token in (tokens.min(), tokens.max()):
+                require_between("a token", int(token), 0, self.vocabulary - 1)
+        return self._logits(jnp.atleast_2d(tokens)).reshape(*tokens.shape, -1)
+
+    @jax.jit
+    @full_precision
+    def _logits(self, tokens: Int[Array, "rides tokens"]) -> Float[Array, "rides tokens vocabulary"]:
+        positions = jnp.indices(tokens.shape)[1]
+        return self.unembed(self.last_residual(tokens, positions, lambda *inputs: attend_causally(*inputs)[0]))
+
+    def last_residual(
+        self,
+        token: Int[Array, "rides tokens"],
+        position: Int[Array, "rides tokens"],
+        attention: Callable[[Heads, Heads, Heads, Array], Heads],
+        recompute: bool = False,
+    ) -> Residual:
+        """With no edits. If `recompute`, a gradient keeps only each block's input, and runs the block again."""
+        unread = jnp.zeros_like(token)  # a transformer reads only tokens and positions
+        state = State(token, position, node=unread, goal=unread, ride=unread, outcome=unread, live=unread)
+
+        def block(layer: int, h: Residual) -> Residual:
+            return self.block(layer, h, state, lambda q, k, v: attention(q, k, v, position), lambda site, x: x)
+
+        h = self.embed(state)
+        for layer in range(1, self.n_layers + 1):
+            h = (jax.checkpoint(block, static_argnums=0) if recompute else block)(layer, h)
+        return h
+
     def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         """Rounds the matrices once, and not at every token."""
         return self._with_matrices(lambda matrix: matrix.astype(self.precision))
 
+    @jax.jit  # traced once, not at every call
     def for_few_rows(self) -> Self:
         """A CPU copies the right side of each product, which is much of the work when the left has few rows.
 
@@ -198,7 +237,7 @@ class Transformer(Pytree):
 
 
 @functools.partial(jax.jit, static_argnames="arch")
-def initial_params(arch: Architecture, seed: int) -> Params:
+def initial_params(arch: Architecture, seed: Seed) -> Params:
     token, h = jnp.zeros((1, 1), jnp.int32), jnp.zeros((1, 1, arch.width))
     embedding_key, blocks_key, head_key = jax.random.split(key_for(seed, "weights"), 3)
 

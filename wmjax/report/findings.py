@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from wmjax.files import atomically, write_text
-from wmjax.pytree import Shown
 from wmjax.report.tables import as_csv
+from wmjax.shown import Shown
 from wmjax.world import MOVES, World
 
 

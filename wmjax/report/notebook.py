@@ -1,4 +1,4 @@
-"""How results show in a notebook. `pytree.Shown` asks here, and IPython adds the plain `repr`."""
+"""How results show in a notebook. IPython adds the plain `repr`."""
 
 import base64
 import functools
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from wmjax.engine import Driven, Grid
+from wmjax.engine import Driven
 from wmjax.model import Taxi
 from wmjax.report import figures, maps
 from wmjax.report.findings import Finding
@@ -17,6 +17,7 @@ from wmjax.report.layout import layout
 from wmjax.report.tables import templates
 from wmjax.rides import FIRST_NODE, Rides, count_outcomes
 from wmjax.rides.text import ACTION_WORDS
+from wmjax.run import Grid
 from wmjax.world import World
 
 _MOST_ROWS, _MOST_RIDES, _MOST_WORDS = 60, 10, 60

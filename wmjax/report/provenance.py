@@ -15,7 +15,7 @@ import jax
 
 from wmjax import hosts
 from wmjax.errors import InputError
-from wmjax.files import read_text, remove_drafts, require_format, write_text
+from wmjax.files import read_text, remove_drafts, require_format, require_local, write_text
 from wmjax.measures import Study
 from wmjax.model import Transformer
 from wmjax.pytree import checksum, plain_statics
@@ -83,6 +83,7 @@ def files_of(folder: Path, name: str) -> list[str]:
 
 
 def _require_folder(folder: Path) -> None:
+    require_local(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; --out names a folder")
 

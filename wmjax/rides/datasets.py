@@ -8,16 +8,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool
 
+from wmjax.draws import Seed, require_seed
 from wmjax.errors import Undefined, require_among, require_between
 from wmjax.rides.batch import MAX_SAMPLED, Rides
 from wmjax.rides.routes import draw_routes
 from wmjax.rides.walks import draw_block_of_walks
-from wmjax.settings import DATASETS, MAX_SEED, Dataset
+from wmjax.settings import DATASETS, Dataset
 from wmjax.world import World
 
 Split = Literal["train", "held_out"]
 
-_DRAWS: dict[Dataset, Callable[[World, int, int, bool, int], tuple[Rides, Array | np.ndarray]]] = {
+_DRAWS: dict[Dataset, Callable[[World, Seed, int, bool, int], tuple[Rides, Array | np.ndarray]]] = {
     "random-walks": draw_block_of_walks,
     "shortest-paths": functools.partial(draw_routes, noisy=False),
     "noisy-shortest-paths": functools.partial(draw_routes, noisy=True),
@@ -25,7 +26,7 @@ _DRAWS: dict[Dataset, Callable[[World, int, int, bool, int], tuple[Rides, Array 
 _MOST_EMPTY_BLOCKS = 8
 
 
-def draw_block(world: World, data: Dataset, longest: int, split: Split, seed: int, block: int) -> Rides:
+def draw_block(world: World, data: Dataset, longest: int, split: Split, seed: Seed, block: int) -> Rides:
     rides, usable = jax.device_get(_DRAWS[data](world, seed, block, split == "held_out", longest))
     return rides[usable]
 
@@ -37,7 +38,7 @@ def sample_rides(
     longest: int,
     data: Dataset = "random-walks",
     split: Split = "train",
-    seed: int = 0,
+    seed: Seed = 0,
     ends: Bool[np.ndarray, "nodes"] | None = None,
 ) -> Rides:
     """`n` rides of at most `longest` moves that end at their goal. A larger `n` only adds rides.
@@ -45,7 +46,7 @@ def sample_rides(
     `ends` limits which intersections may be an origin or a goal.
     """
     require_between("the number of rides", n, 1, MAX_SAMPLED)
-    require_between("seed", seed, 0, MAX_SEED)
+    require_seed(seed)
     require_among("the dataset", data, DATASETS)
     require_among("the split", split, get_args(Split))
     parts: list[Rides] = []

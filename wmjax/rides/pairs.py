@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wmjax.draws import generator_for
+from wmjax.draws import Seed, generator_for
 from wmjax.errors import InputError, require_between
 from wmjax.rides.batch import FIRST_NODE, MAX_SAMPLED, Rides
 from wmjax.rides.walks import in_proportion
@@ -44,7 +44,7 @@ def pairs_within(
     return pairs(rank), distances[rank]
 
 
-def stress_pairs(world: World, n: int, *, longest: int, seed: int, ends: Bool[np.ndarray, "nodes"]) -> Rides:
+def stress_pairs(world: World, n: int, *, longest: int, seed: Seed, ends: Bool[np.ndarray, "nodes"]) -> Rides:
     """Pairs whose distances stand to `longest` as the released pairs' do to 99."""
     require_between("the number of rides", n, 1, MAX_SAMPLED)
     rng = generator_for(seed, "stress pairs")

@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from wmjax.draws import generator_for
+from wmjax.draws import Seed, generator_for
 from wmjax.rides.batch import END, FIRST_NODE, Rides
 from wmjax.rides.walks import is_held_out
 from wmjax.world import World
@@ -46,7 +46,7 @@ def _best_moves(
 
 
 def draw_routes(
-    world: World, seed: int, block: int, held_out: bool, longest: int, *, noisy: bool
+    world: World, seed: Seed, block: int, held_out: bool, longest: int, *, noisy: bool
 ) -> tuple[Rides, Bool[np.ndarray, "rides"]]:
     """Routes between uniform pairs of one split, and which of them arrive within `longest` moves.
 

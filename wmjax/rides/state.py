@@ -1,6 +1,7 @@
 """The true state of a ride at each token, and the one rule that advances it."""
 
 import enum
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +30,12 @@ class State(Pytree):
     ride: Int[Array, "*shape"]  # `Rides.index`
     outcome: Int[Array, "*shape"]  # if the ride stopped here
     live: Bool[Array, "*shape"]  # False on the token that ends the ride, and on padding
+
+    @classmethod
+    def shaped(cls, *shape: int) -> "State":
+        """Shapes in place of arrays, to trace a function with."""
+        whole: Any = jax.ShapeDtypeStruct(shape, jnp.int32)
+        return cls(whole, whole, whole, whole, whole, whole, live=whole.update(dtype=bool))
 
     @property
     def depth(self) -> Int[Array, "*shape"]:

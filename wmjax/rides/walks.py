@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
-from wmjax.draws import key_for
+from wmjax.draws import Seed, key_for
 from wmjax.rides.batch import END, FIRST_NODE, Rides
 from wmjax.world import World, median_distance
 
@@ -61,7 +61,7 @@ def draw_walks(
 
 
 @functools.partial(jax.jit, static_argnames="longest")
-def draw_block_of_walks(world: World, seed: int, block: int, held_out: bool, longest: int) -> tuple[Rides, Array]:
+def draw_block_of_walks(world: World, seed: Seed, block: int, held_out: bool, longest: int) -> tuple[Rides, Array]:
     """Walks of 2 to `longest` moves, and which of them are sound and in the split."""
     length_key, walk_key = jax.random.split(key_for(seed, "walks", held_out, block))
     n_moves = jax.random.randint(length_key, (_CANDIDATES,), SHORTEST_WALK, longest + 1)

@@ -18,7 +18,7 @@ from wmjax.settings import Recipe
 from wmjax.training import run
 from wmjax.training.budget import Budget
 from wmjax.training.recipe import Settled
-from wmjax.training.step import STEPS_PER_CALL, Learning, Trainer
+from wmjax.training.step import STEPS_PER_CALL, Learning
 from wmjax.training.validation import Validation
 from wmjax.world import World
 
@@ -49,9 +49,10 @@ def train(
         supply = run.start(world, folder, recipe, budget if budget.as_dict() else Budget(DEFAULT_MINUTES), corpus)
 
     with hosts.locked(folder / ".lock", "training run"):
-        taxi = checkpoint.load(folder, world=world)
+        taxi = jax.device_get(checkpoint.load(folder, world=world))  # the trainer has the device's copy
         settled = run.stored_recipe(taxi, folder, recipe, corpus)
         taxi = _with_history(taxi, budget=budget.as_dict() or taxi.card.history["budget"])
+        taxi = _with_history(taxi, recipe=dataclasses.asdict(settled))
         if taxi.card.history["steps"]:  # another run got the lock first, and its place in the rides counts
             supply = None
         return _resume(taxi, folder, settled, lambda: supply or run.supply(taxi, settled, corpus), checkpoint_seconds)
@@ -72,8 +73,8 @@ def _resume(
     if step:
         progress.console.print(f"Resuming {folder} at step {step:,}.")
 
-    feed, held_out = supply()
-    trainer = Trainer(recipe, taxi.world, run.load_learning(taxi, folder, recipe), feed.blank() if feed else None)
+    feed, held_out, trainer = supply()
+    trainer.begin(run.load_learning(taxi, folder, recipe), taxi.world)
     validate = Validation(taxi, held_out) if len(held_out) else None
 
     if validate and recipe.snapshots:

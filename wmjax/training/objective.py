@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from wmjax.engine.forward import forward
 from wmjax.model import Transformer
 from wmjax.model.attention import attend_in_training
 from wmjax.model.transformer import Params
 from wmjax.pytree import Pytree
-from wmjax.rides import State, ideal
+from wmjax.rides import ideal
 from wmjax.training import nextlat
 from wmjax.training.packing import Batch
 
@@ -25,7 +24,11 @@ class Student(Pytree):
 
 
 def loss(
-    student: Student, batch: Batch, starts: nextlat.Starts, total: Callable[[Array], Array] = lambda count: count
+    student: Student,
+    batch: Batch,
+    starts: nextlat.Starts,
+    total: Callable[[Array], Array] = lambda count: count,
+    recompute: bool = False,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """The loss, and its next-token part. With soft targets that is the cross-entropy less its floor.
 
@@ -37,9 +40,7 @@ def loss(
         return jnp.sum(values, where=where) / total(jnp.sum(where)).clip(1)
 
     model, batch = student.model, jax.tree.map(jnp.asarray, batch)
-    unread = jnp.zeros_like(batch.token)  # a transformer reads only tokens and positions
-    state = State(batch.token, batch.position, node=unread, goal=unread, ride=unread, outcome=unread, live=unread)
-    h = forward(model, state, lambda layer, *heads: (attend_in_training(*heads, state.position), None, None)).last
+    h = model.last_residual(batch.token, batch.position, attend_in_training, recompute)
     # One row a token: with a third axis, the head's gradient would start from a slow transposed copy of the logits.
     states, flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (h, batch))
     if flat.ideal is None:

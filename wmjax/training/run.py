@@ -10,7 +10,7 @@ import jax
 from wmjax import hosts
 from wmjax.errors import InputError
 from wmjax.files import require_vacant
-from wmjax.model import Card, Taxi, Transformer, checkpoint
+from wmjax.model import Card, Model, Taxi, Transformer, checkpoint
 from wmjax.rides import Rides
 from wmjax.rides.corpus import Corpus
 from wmjax.rides.datasets import draw_block
@@ -21,7 +21,7 @@ from wmjax.training.nextlat import initial_dynamics
 from wmjax.training.objective import Student
 from wmjax.training.packing import Feed, next_block, row_shape
 from wmjax.training.recipe import Settled, given, settle
-from wmjax.training.step import Learning, weights_of
+from wmjax.training.step import Learning, Trainer, weights_of
 from wmjax.world import World
 
 _HELD_OUT_RIDES = 512
@@ -30,10 +30,11 @@ _HELD_OUT_RIDES = 512
 class Supply(NamedTuple):
     feed: Feed | None  # None for random walks, which the device draws itself
     held_out: Rides  # a small file may have none
+    trainer: Trainer
 
 
 def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Corpus | None) -> Supply:
-    """Everything that can be refused is refused before the folder is written, so the rides are drawn here."""
+    """Everything that can be refused is refused before the folder is written, so the supply is made here."""
     require_vacant(folder)
     longest = None if corpus is None else max(SHORTEST_WALK, corpus.longest_ride())
     recipe = settle(asked, world, longest)
@@ -42,11 +43,11 @@ def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Cor
     history |= {"curve": [], "snapshots": []}
     if corpus is not None:
         history["rides_file"] = {"name": corpus.path.name, "sha256": corpus.sha256}
-    model = Transformer.random(recipe.architecture(world), recipe.seed)
-    taxi = Taxi(model, world, recipe.longest_walk, Card(folder.name, history), recipe.data)
-    rides = supply(taxi, recipe, corpus)
-    checkpoint.save(taxi, folder, optimizer=_beside_the_weights(_fresh(recipe, model)))
-    return rides
+    initial = functools.partial(Transformer.random, recipe.architecture(world), recipe.seed)
+    taxi = Taxi(jax.eval_shape(initial), world, recipe.longest_walk, Card(folder.name, history), recipe.data)
+    made, model = supply(taxi, recipe, corpus), initial()
+    checkpoint.save(taxi.replace(model=model), folder, optimizer=_beside_the_weights(_fresh(recipe, model)))
+    return made
 
 
 def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None) -> Settled:
@@ -54,19 +55,24 @@ def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None
     if "recipe" not in history:
         raise InputError(f"{folder}: holds a model that wmjax did not train; choose another folder")
     checkpoint.require_resumable(folder)
+    recipe = history["recipe"]
+    if asked.batch and not history["steps"]:  # the first step may have run out of memory
+        recipe = recipe | {"batch": asked.batch}
     for name, value in given(asked).items():
-        if value != (stored := history["recipe"][name]):
+        if value != (stored := recipe[name]):
             raise InputError(f"{folder}: was started with {name}={stored}, not {value}; choose another folder")
     file = history.get("rides_file", {})
     if file.get("sha256") != (corpus and corpus.sha256):
         source = f"the rides file {file['name']}, which it needs unchanged to resume" if file else taxi.data
         raise InputError(f"{folder}: was started on {source}")
-    return Settled(**history["recipe"])
+    return Settled(**recipe)
 
 
 def supply(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Supply:
-    held_out = _held_out_rides(taxi, corpus)
-    return Supply(_feed(taxi, recipe, corpus), held_out)
+    held_out, feed = _held_out_rides(taxi, corpus), _feed(taxi, recipe, corpus)
+    return Supply(
+        feed, held_out, Trainer(recipe, taxi.world, shapes_of(taxi.model, recipe), feed.blank() if feed else None)
+    )
 
 
 def _held_out_rides(taxi: Taxi, corpus: Corpus | None) -> Rides:
@@ -87,8 +93,13 @@ def _feed(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Feed | None:
 
 
 def _fresh(recipe: Settled, model: Transformer) -> Learning:
-    student = Student(model, initial_dynamics(recipe.width, recipe.seed) if recipe.objective == "nextlat" else None)
+    dynamics = initial_dynamics(recipe.width, recipe.seed) if recipe.objective == "nextlat" else None
+    student = Student(model.replace(precision=recipe.precision), dynamics)
     return Learning(student, recipe.transform().init(weights_of(student)))
+
+
+def shapes_of(model: Model, recipe: Settled) -> Learning:
+    return jax.eval_shape(functools.partial(_fresh, recipe), model)
 
 
 def _beside_the_weights(learning: Learning) -> dict[str, Any]:
@@ -97,8 +108,7 @@ def _beside_the_weights(learning: Learning) -> dict[str, Any]:
 
 def load_learning(taxi: Taxi, folder: Path, recipe: Settled) -> Learning:
     assert isinstance(taxi.model, Transformer)
-    like = _beside_the_weights(jax.eval_shape(functools.partial(_fresh, recipe), taxi.model))
-    stored = checkpoint.load_optimizer(folder, like)
+    stored = checkpoint.load_optimizer(folder, _beside_the_weights(shapes_of(taxi.model, recipe)))
     return Learning(Student(taxi.model.replace(precision=recipe.precision), stored["dynamics"]), stored["optimizer"])
 
 

@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine import At, Readout, per_ride, readout, replay
+from wmjax.engine import At, Readout, per_ride, readout
 from wmjax.model import Taxi
 from wmjax.rides import Rides, State, ideal
+from wmjax.run import replay
 
 
 @readout

@@ -17,10 +17,13 @@ _ALL_PLANS_SHARE = 0.15  # of a device's memory
 _TRIES = 4
 
 
-def plans_for_every_goal(world: World, longest: int) -> Plans:
-    """Worked out once where the table fits; otherwise None, and each batch plans for its own goals."""
-    fits = 4 * (longest + 1) * world.n_nodes**2 <= _ALL_PLANS_SHARE * runtime.device_bytes()
-    return ideal.plan(world, jnp.arange(world.n_nodes), longest) if hosts.agreed(fits) else None
+def every_plan_fits(world: World, longest: int) -> bool:
+    """Otherwise each batch plans for its own goals."""
+    return hosts.agreed(4 * (longest + 1) * world.n_nodes**2 <= _ALL_PLANS_SHARE * runtime.device_bytes())
+
+
+def plan_every_goal(world: World, longest: int) -> Plans:
+    return ideal.plan(world, jnp.arange(world.n_nodes), longest)
 
 
 def _row(world: World, key: PRNGKeyArray, longest: int) -> tuple[Rides, Array]:

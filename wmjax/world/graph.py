@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 
-from wmjax.errors import Undefined
-from wmjax.pytree import Pytree, static
+from wmjax.errors import InputError, Undefined
+from wmjax.pytree import Pytree, require_shape, static
 
 MOVES = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
 NO_STREET = -1
@@ -29,6 +29,10 @@ class World(Pytree):
         cls, ids: Sequence[str], lat_lon: Float[np.ndarray, "nodes 2"], next_node: Int[np.ndarray, "nodes 8"]
     ) -> "World":
         """A world from rows in any order."""
+        require_shape("the table of streets", next_node, (len(ids), len(MOVES)))
+        require_shape("the table of coordinates", lat_lon, (len(ids), 2))
+        for target in next_node[(next_node < NO_STREET) | (next_node >= len(ids))][:1]:
+            raise InputError(f"a street leads to intersection {target}, in a world of {len(ids)}")
         unsorted = cls(next_node.astype(np.int32), lat_lon.astype(np.float64), tuple(ids))
         return unsorted.subset(np.arange(len(ids)))
 

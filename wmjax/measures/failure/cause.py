@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
-from wmjax.engine import Grid, Prefix, add, branch, fork, per_ride, sweep
+from wmjax.engine import Prefix, add, branch, fork, per_ride
 from wmjax.features import PositionCode
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import deep, position_code
@@ -15,6 +15,7 @@ from wmjax.measures.failure.collect import collected
 from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.rides import END, Rides
+from wmjax.run import Grid, sweep
 
 INTACT = 1e6  # a limit on the write that no state reaches
 _RANKS = 24

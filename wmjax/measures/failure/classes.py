@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from wmjax.engine import replay_last
 from wmjax.errors import Undefined
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import give_up_threshold, position_code
@@ -11,6 +10,7 @@ from wmjax.measures.failure.collect import TESTS, Test, Traced, collected
 from wmjax.measures.slips import recoveries
 from wmjax.measures.study import Study, once
 from wmjax.rides import END, Outcome
+from wmjax.run import replay_last
 
 CLASSES = "low mass", "give-up", "silent slip", "fatal slip", "full corruption", "unclassified"
 REFERENCES = "clean", "recovering slip"

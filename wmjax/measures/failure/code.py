@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from wmjax.engine import drive, replay_last
 from wmjax.errors import Undefined, require_between
 from wmjax.features import Contrast, PositionCode
 from wmjax.features.means import unit
@@ -16,6 +15,7 @@ from wmjax.measures.behaviour import more_stress_pairs
 from wmjax.measures.decode import decode_scores
 from wmjax.measures.failure import traces
 from wmjax.measures.study import Study, once, require_some
+from wmjax.run import drive, replay_last
 
 _LIKELY_END, _UNLIKELY_END = 0.25, 0.01
 _FAR_MOVES = 5  # in the paper's scale

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from wmjax import progress
-from wmjax.engine import Driven, Edit, Truncated, drive
+from wmjax.engine import Driven, Edit, Truncated
 from wmjax.engine.rollout import default_max_moves
 from wmjax.errors import require_among
 from wmjax.intervals import Estimate, mean_interval
@@ -20,6 +20,7 @@ from wmjax.measures.failure.code import position_code
 from wmjax.measures.study import Study, once
 from wmjax.pytree import take
 from wmjax.rides import Outcome, Rides
+from wmjax.run import drive
 
 Test = Literal["stress", "detour", "compression"]
 TESTS: tuple[Test, ...] = get_args(Test)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from wmjax.engine import Prefix, branch, drive, fork, per_ride, sweep
+from wmjax.engine import Prefix, branch, fork, per_ride
 from wmjax.features import PositionCode
 from wmjax.features.position import REPAIRS
 from wmjax.intervals import bootstrap
@@ -18,6 +18,7 @@ from wmjax.measures.failure.collect import Test, Traced, collected, traced
 from wmjax.measures.study import Study, once
 from wmjax.model import Taxi
 from wmjax.rides import Rides
+from wmjax.run import drive, sweep
 
 
 def _trial(taxi: Taxi, prefix: Prefix, code: PositionCode, seed: int, which: Array, random: Array) -> dict[str, Array]:

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float
 
-from wmjax.engine import At, Readout, readout, replay
+from wmjax.engine import At, Readout, readout
 from wmjax.features import PositionCode
 from wmjax.model import Taxi
 from wmjax.reductions import argmax
 from wmjax.rides import END, N_ACTIONS, Rides, follow, ideal
 from wmjax.rides.text import ACTION_WORDS
+from wmjax.run import replay
 from wmjax.world import goal_distances
 
 MODEL_COLUMNS = [f"p_{word}" for word in ACTION_WORDS]

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from wmjax import hosts, progress
-from wmjax.engine import replay
 from wmjax.errors import InputError, require_between
 from wmjax.files import read_text, write_text
 from wmjax.measures import Study, failure
@@ -21,6 +20,7 @@ from wmjax.report.provenance import provenance
 from wmjax.report.tables import templates
 from wmjax.rides import Outcome, Rides
 from wmjax.rides.text import ACTION_WORDS
+from wmjax.run import replay
 
 MAX_RIDES = 2000
 _MOST_DRIVEN = 20_000

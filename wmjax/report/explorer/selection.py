@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wmjax.engine import drive
 from wmjax.measures import Study, failure
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.classes import classified
 from wmjax.measures.failure.collect import Test, Traced, traced
 from wmjax.measures.failure.repair import driven_on
 from wmjax.rides import Outcome, Rides
+from wmjax.run import drive
 
 OWN = "your pairs"
 

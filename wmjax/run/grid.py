@@ -9,7 +9,7 @@ import pandas as pd
 
 from wmjax.errors import InputError
 from wmjax.intervals import Estimate, difference_intervals, mean_intervals
-from wmjax.pytree import Shown
+from wmjax.shown import Shown
 
 RESERVED = (*Estimate._fields, "item", "measure")
 

@@ -11,9 +11,6 @@ import numpy as np
 from jaxtyping import Int
 
 from wmjax import hosts, progress
-from wmjax.engine.axes import CHECKPOINT
-from wmjax.engine.batching import MAX_RESULT_BYTES
-from wmjax.engine.grid import Grid
 from wmjax.errors import InputError
 from wmjax.files import (
     atomically,
@@ -24,6 +21,9 @@ from wmjax.files import (
     require_unaltered,
     write_sealed,
 )
+from wmjax.run.axes import CHECKPOINT
+from wmjax.run.batches import MAX_RESULT_BYTES
+from wmjax.run.grid import Grid
 
 FORMAT = 1
 MANIFEST = "sweep.json"

@@ -1,4 +1,4 @@
-"""A sweep's trial before it runs: checked, traced, measured and identified."""
+"""A sweep's trial before it runs: checked, traced and identified."""
 
 import dataclasses
 import functools
@@ -12,15 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wmjax.engine import batching, nan_watch, stored
-from wmjax.engine.axes import Axis
-from wmjax.engine.hooks import Hook, explaining_tracers, per_ride_values, require_fitted_for
-from wmjax.engine.program import Program, digest, form_of, generation, trace
+from wmjax.engine import nan_watch
+from wmjax.engine.hooks import Hook, per_ride_values, require_fitted_for
+from wmjax.engine.traced import Traced, digest, is_data, trace
 from wmjax.errors import InputError, require_between
 from wmjax.files import json_checksum
 from wmjax.model import Taxi
-from wmjax.pytree import take
 from wmjax.rides import Rides
+from wmjax.run import store
+from wmjax.run.axes import Axis
+from wmjax.run.batches import shapes_of_rows
+from wmjax.run.program import Program
 
 _MOST_VARIANTS = 100_000
 _RETURN = "a sweep's trial must return a dict of arrays with one row for each item"
@@ -39,7 +41,6 @@ class BoundTrial:
     items: Any
     shared: Settings
     axes: Mapping[str, Axis]
-    generation: Hashable
 
     def __post_init__(self) -> None:
         self.n_items = _count(self.taxi, self.items)
@@ -63,54 +64,69 @@ class BoundTrial:
             if isinstance(hook, Hook) and hook.layers is not None:
                 hook.require_within(self.taxi.n_layers)
 
-    def _trace_prepare(self, n_items: int) -> Program:
-        with generation(self.generation):
-            prepare = self.prepare or (lambda taxi, items: items)
-            return trace(prepare, self.taxi, take(self.items, np.zeros(n_items, int)))
+    def _prepare(self, taxi: Taxi, items: Any) -> Any:
+        return items if self.prepare is None else self.prepare(taxi, items)
 
-    def _trace_trial(self, batch: Any, variant: Settings, numbers: Settings | None = None) -> Program:
-        """Of one cell: its results, and whether NaN arose. `numbers` stand in for traced values."""
+    def _trace(self, taxi: Taxi, batch: Any, settings: Settings, numbers: Settings | None = None) -> Traced:
+        """Of one cell. `numbers` stand in for traced settings."""
 
-        def one_cell(taxi: Taxi, batch: Any, variant: Settings, cell: list[Any]) -> tuple[dict[str, Any], Any]:
-            settings = variant | dict(zip(self.mapped, cell, strict=True)) | (numbers or {})
-            with nan_watch.watching() as flags:
-                return _checked(self.trial(taxi, batch, **settings)), jnp.any(jnp.array([False, *flags]))
+        def one_cell(taxi: Taxi, batch: Any, settings: Settings) -> dict[str, Any]:
+            return _checked(self.trial(taxi, batch, **settings | (numbers or {})))
 
-        with generation(self.generation), explaining_tracers():
-            return trace(one_cell, self.taxi, batch, variant, [values[0] for values in self.mapped.values()])
+        return trace(one_cell, taxi, batch, settings)
 
-    def programs(self, n_items: int) -> tuple[Program, list[Program]]:
+    def _cells(self, shared: tuple[Taxi, Settings], batch: tuple[Any, Settings]) -> tuple[dict[str, Any], Any]:
+        """The results of several cells, and in which of them NaN arose."""
+
+        def one_cell(cell: Settings) -> tuple[dict[str, Any], Any]:
+            arguments = shared[0], batch[0], shared[1] | cell
+            return nan_watch.watch(self._trace(*arguments), *arguments)
+
+        return jax.vmap(one_cell, axis_size=None if batch[1] else 1)(batch[1])
+
+    def _by_variant(self, make: Callable[[Settings], Any]) -> list[Any]:
+        """Made once for all variants of one form."""
+        forms = list(map(_form_of, self.variants))
+        made = {form: make(variant) for form, variant in dict(zip(forms, self.variants, strict=True)).items()}
+        return [made[form] for form in forms]
+
+    def programs(self, n_devices: int, n_items: int, n_cells: int) -> tuple[Program | None, list[Program]]:
         """That of `prepare`, and the trial's for each variant."""
-        prepare, forms = self._trace_prepare(n_items), list(map(form_of, self.variants))
-        examples = dict(zip(forms, self.variants, strict=True))
-        programs = {form: self._trace_trial(prepare.result, variant) for form, variant in examples.items()}
-        return prepare, [programs[form] for form in forms]
+        items, cells = shapes_of_rows(self.items, n_devices, n_items), shapes_of_rows(self.mapped, n_devices, n_cells)
+        prepare = None if self.prepare is None else Program.of(self.prepare, self.taxi, items)
+        batches = items if prepare is None else prepare.traced.result, cells
+        return prepare, self._by_variant(lambda variant: Program.of(self._cells, (self.taxi, variant), batches))
+
+    def _trace_prepare(self) -> Traced:
+        return trace(self._prepare, self.taxi, shapes_of_rows(self.items, 2))
+
+    def _cell(self, variant: Settings) -> Settings:
+        return variant | {name: values[0] for name, values in self.mapped.items()}
 
     @functools.cached_property
-    def dry_run(self) -> tuple[Mapping[str, Any], int]:
-        """The shapes of a batch's results, and the bytes of work for one item in one cell.
+    def dry_run(self) -> Mapping[str, Any]:
+        """The shapes of a batch's results.
 
         The trial is traced with each axis's lowest and highest value as plain numbers, so that a layer out of
         range raises here: under `vmap` it could not.
         """
-        batch, cases = self._trace_prepare(2).result, {}
+        batch, cases = self._trace_prepare().result, {}
         for variant, extreme in itertools.product(self.variants, (np.min, np.max)):
             numbers = {name: value for name, value in variant.items() if np.isscalar(value)}
             numbers |= {name: extreme(values) for name, values in self.mapped.items()}
-            cases[form_of(variant), *numbers.values()] = variant, numbers
-        programs = [self._trace_trial(batch, *case) for case in cases.values()]
-        first, *others = (each.result[0] for each in programs)
+            cases[_form_of(variant), *numbers.values()] = self._cell(variant), numbers
+        first, *others = (self._trace(self.taxi, batch, *case).result for case in cases.values())
         if any(x.shape[:1] != (2,) for x in first.values()):
             raise InputError(_RETURN)
         if any(_forms(other) != _forms(first) for other in others):
             raise InputError("a sweep's trial must return the same names, shapes and types in every cell")
-        largest = max(each.facts.largest_step for each in programs)
-        return first, batching.token_bytes(self.taxi) + batching.n_bytes(batch) // 2 + largest
+        return first
 
-    def settings(self, layout: stored.Layout) -> dict[str, str]:
+    def settings(self, layout: store.Layout) -> dict[str, str]:
         """All that decides the results. The trial is traced at one size, so that any batch size can go on."""
-        prepare, trials = self.programs(2)
-        if any(each.facts.calls_python for each in (prepare, *trials)):
+        prepare = self._trace_prepare()
+        traced = [prepare, *self._by_variant(lambda each: self._trace(self.taxi, prepare.result, self._cell(each)))]
+        if any(each.code.facts.calls_python for each in traced):
             raise InputError("a trial that calls back into Python cannot be compared with a stored one; drop out=")
         return {
             "weights": digest(self.taxi.model),
@@ -119,8 +135,18 @@ class BoundTrial:
             "items": digest(self.items),
             "axes": json_checksum([layout["axes"], digest(self.looped)]),
             "shared arrays": digest(self.shared),
-            "trial": json_checksum([layout["results"], *(each.facts.sha256 for each in (prepare, *trials))]),
+            "trial": json_checksum([layout["results"], *map(functools.cache(_identity), traced)]),
         }
+
+
+def _identity(traced: Traced) -> str:
+    return traced.code.facts.sha256 + digest(traced.constants)
+
+
+def _form_of(tree: Any) -> Hashable:
+    """Equal for arguments that one program serves."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(jax.typeof(leaf) if is_data(leaf) else id(leaf) for leaf in leaves)
 
 
 def _checked(result: Any) -> dict[str, Any]:

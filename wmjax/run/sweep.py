@@ -1,9 +1,9 @@
 """Sweeps: one trial, compiled once, over every combination of named settings."""
 
 import contextlib
+import functools
 import itertools
 import math
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from wmjax import hosts, progress, runtime
-from wmjax.engine import batching, seating, stored
-from wmjax.engine.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
-from wmjax.engine.grid import Grid
+from wmjax import hosts, progress
 from wmjax.engine.nan_watch import ADVICE
-from wmjax.engine.program import Program, data_of
-from wmjax.engine.trial import BoundTrial, Prepare, Trial
 from wmjax.errors import InputError, require_between
 from wmjax.model import Taxi, load
 from wmjax.pytree import take
+from wmjax.run import seating, store
+from wmjax.run.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
+from wmjax.run.batches import Crew
+from wmjax.run.grid import Grid
+from wmjax.run.program import Program, fitted, placed
+from wmjax.run.trial import BoundTrial, Prepare, Trial
 
 _CPU_ROWS = 1024  # cells × items in one call
 _CALLS_A_PART = 8  # a part is what is stored at once, and what Ctrl-C waits for
@@ -60,18 +61,16 @@ def sweep(
     items, results, precisions, maps = jax.device_get(items), None, [], set()
 
     with contextlib.ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(stored.opened(Path(out)))
-        # JAX keeps what an edit's globals held when it was first traced, which must not pass for today's settings.
-        fresh = None if out is None else uuid.uuid4()
+        folder = None if out is None else stack.enter_context(store.opened(Path(out)))
         for number, source in enumerate(sources):
             model = source if isinstance(source, Taxi) else load(source)
             maps.add(model.world.unfenced().fingerprint() if models else None)
             if len(maps) > 1:
                 raise InputError(f"{model.card.name} has another map than the checkpoints before it")
-            fitted = dict(shared(model) if callable(shared) else shared or {})
-            bound = BoundTrial(trial, prepare, model, items, fitted, own, fresh)
-            layout = stored.layout_of(labels, bound.n_items, bound.dry_run[0])
-            results = results or stored.Results(layout)
+            arrays = dict(shared(model) if callable(shared) else shared or {})
+            bound = BoundTrial(trial, prepare, model, items, arrays, own)
+            layout = store.layout_of(labels, bound.n_items, bound.dry_run)
+            results = results or store.Results(layout)
             if layout != results.layout:
                 raise InputError(f"the trial's results for {model.card.name} have other shapes than those before")
             if folder is not None:
@@ -86,7 +85,7 @@ def sweep(
                 if folder is not None:
                     folder.write(number, cells, item_rows, values)
             precisions.append(model.precision)
-            del model, fitted, bound  # before the next one is loaded
+            del model, arrays, bound  # before the next one is loaded
     assert results is not None
     return results.grid(precisions)
 
@@ -98,65 +97,69 @@ class _Call(NamedTuple):
 
 
 class _Part(NamedTuple):
-    wave: int  # one batch of items for each lane
-    items: slice
+    items: slice  # a batch for each device
     calls: list[_Call]
 
 
-def _sizes(bound: BoundTrial, rows: int | None) -> tuple[int, int]:
-    """Items and cells in one call."""
-    taxi_bytes, held = batching.n_bytes(bound.taxi), batching.n_bytes((bound.shared, bound.looped))
-    rows = rows or batching.rows_that_fit(bound.dry_run[1], taxi_bytes + held, _CPU_ROWS)
+class _Plan(NamedTuple):
+    n_items: int  # in one call, on one device
+    n_cells: int
+    prepare: Program | None
+    trials: list[Program]  # by variant
+
+
+def _plan(bound: BoundTrial, crew: Crew, rows: int) -> tuple[int, list[Program], _Plan]:
     together = math.prod(len(values) for name, values in bound.mapped.items() if name != "layer")
-    n_items = batching.batch_size_for(bound.n_items, min(rows, max(rows // together, rows // 8, 1)), taxi_bytes)
-    return n_items, _even_part(together, max(1, rows // n_items))
+    n_items = crew.batch_size(bound.n_items, max(rows // together, rows // 8, 1))
+    n_cells = _even_part(together, max(1, rows // n_items))
+    prepare, trials = bound.programs(crew.devices, n_items, n_cells)
+    programs = [*filter(None, [prepare]), *dict.fromkeys(trials)]
+    return n_items * n_cells, programs, _Plan(n_items, n_cells, prepare, trials)
 
 
 def _run_parts(
     bound: BoundTrial, rows: int | None, first_cell: int, done: np.ndarray
 ) -> Iterator[tuple[np.ndarray, slice, dict[str, np.ndarray]]]:
     """Each part that is not `done`: its cells' places in the grid, its items, and its results."""
-    items_at_once, cells_at_once = _sizes(bound, rows)
     places = first_cell + np.arange(bound.n_cells).reshape([len(axis.labels) for axis in bound.axes.values()])
+    if done[places].all():
+        return
     order = [list(bound.axes).index(name) for name in (*bound.looped, *bound.mapped)]
     places = places.transpose(order).reshape(len(bound.variants), -1)
-    columns = [column.ravel() for column in np.meshgrid(*bound.mapped.values(), indexing="ij")]
-    chunks = [(rows, (rows != seating.EMPTY).sum()) for rows in seating.in_order(places.shape[1], cells_at_once)]
-    calls = [_Call(variant, *chunk) for variant, chunk in itertools.product(range(len(places)), chunks)]
+    columns = dict(zip(bound.mapped, map(np.ravel, np.meshgrid(*bound.mapped.values(), indexing="ij")), strict=True))
+
+    crew = Crew.of(bound.taxi)
+    plan = fitted(functools.partial(_plan, bound, crew), rows or crew.enough_rows(_CPU_ROWS), crew.lanes, bool(rows))
+    chunks = seating.in_batches(seating.singly(places.shape[1]), plan.n_cells)
+    calls = [_Call(variant, each, (each != seating.EMPTY).sum()) for variant in range(len(places)) for each in chunks]
+    longest = min(len(calls), _CALLS_A_PART) * plan.n_cells
+    taxi, *variants = placed([bound.taxi, *bound.variants])
 
     def cells_of(part: _Part) -> np.ndarray:
         return np.concatenate([places[call.variant, call.rows[: call.n_real]] for call in part.calls])
 
-    parts = [each for each in _parts(bound, calls, items_at_once) if not done[cells_of(each), each.items].all()]
-    if not parts:
-        return
-    prepare, trials = bound.programs(items_at_once)
-    names, longest = list(trials[0].result[0]), min(len(calls), _CALLS_A_PART) * cells_at_once
-    prepared: dict[tuple[int, int, int], list[Any]] = {}  # of the running wave, on each device
+    @functools.lru_cache(crew.lanes)
+    def prepared(start: int) -> Any:
+        item_rows = np.minimum(start + np.arange(crew.devices * plan.n_items), bound.n_items - 1)
+        batches = take(bound.items, item_rows.reshape(crew.devices, -1))
+        return batches if plan.prepare is None else plan.prepare(taxi, batches)
 
-    run_once, run_cells = (runtime.outermost_jit(each, static=("program",)) for each in (_run_once, _run_cells))
-
-    def work(constants: tuple[list[Any], list[list[Any]]], part: _Part) -> list[np.ndarray]:
-        (taxi, variants), key = constants, (part.wave, part.items.start, id(constants))
-        for earlier in [each for each in list(prepared) if each[0] < part.wave]:
-            prepared.pop(earlier, None)
-        if (batch := prepared.get(key)) is None:
-            item_rows = np.minimum(part.items.start + np.arange(items_at_once), bound.n_items - 1)
-            batch = data_of(take(bound.items, item_rows))
-            batch = prepared[key] = batch if bound.prepare is None else run_once(prepare, taxi + batch)
-        made = []
+    def work(part: _Part) -> dict[str, np.ndarray]:
+        batches, made = prepared(part.items.start), []
         for variant, cell_rows, n_real in part.calls:
-            *leaves, broken = run_cells(trials[variant], taxi + batch + variants[variant], take(columns, cell_rows))
-            for cell in places[variant, cell_rows[np.asarray(broken)]][:1]:
+            cells = take(columns, np.tile(cell_rows, (crew.devices, 1)))
+            values, broken = jax.device_get(plan.trials[variant](taxi + variants[variant], (batches, cells)))
+            for cell in places[variant, cell_rows[broken.any(axis=0)]][:1]:
                 raise InputError(f"the activations are NaN at {_named(bound, cell - first_cell)}; {ADVICE}")
-            made.append([np.asarray(x)[:n_real] for x in leaves])
+            made.append({name: np.hstack(list(x))[:n_real] for name, x in values.items()})
         # Hosts can only exchange parts of one shape.
-        return [np.resize(np.concatenate(x), (longest, *x[0].shape[1:])) for x in zip(*made, strict=True)]
+        return jax.tree.map(lambda *x: np.resize(np.concatenate(x), (longest, *x[0].shape[1:])), *made)
 
-    results = batching.in_parallel(work, (data_of(bound.taxi), list(map(data_of, bound.variants))), parts)
-    for part, leaves in zip(parts, progress.track(results, "Sweeping", len(parts)), strict=True):
+    parts = _parts(bound.n_items, crew.devices * plan.n_items, calls, crew.calls_at_once)
+    parts = [each for each in parts if not done[cells_of(each), each.items].all()]
+    for part, values in zip(parts, progress.track(crew.in_parallel(work, parts), "Sweeping", len(parts)), strict=True):
         cells, n_items = cells_of(part), part.items.stop - part.items.start
-        yield cells, part.items, {name: x[: len(cells), :n_items] for name, x in zip(names, leaves, strict=True)}
+        yield cells, part.items, {name: x[: len(cells), :n_items] for name, x in values.items()}
 
 
 def _named(bound: BoundTrial, cell: int) -> str:
@@ -165,22 +168,14 @@ def _named(bound: BoundTrial, cell: int) -> str:
     return ", ".join([bound.taxi.card.name, *values])
 
 
-def _parts(bound: BoundTrial, calls: list[_Call], items_at_once: int) -> Iterator[_Part]:
-    """Each lane keeps to one batch of items until its cells are done, so `prepare` runs once a batch."""
-    n_lanes = batching.n_lanes(batching.n_bytes(bound.taxi))
-    starts = range(0, bound.n_items, items_at_once)
-    for wave, call in itertools.product(range(0, len(starts), n_lanes), range(0, len(calls), _CALLS_A_PART)):
-        for start in starts[wave : wave + n_lanes]:
-            items = slice(start, min(start + items_at_once, bound.n_items))
-            yield _Part(wave, items, calls[call : call + _CALLS_A_PART])
-
-
-def _run_once(program: Program, data: list[Any]) -> list[Any]:
-    return program(*data)
-
-
-def _run_cells(program: Program, data: list[Any], cells: list[Any]) -> list[Any]:
-    return jax.vmap(lambda cell: program(*data, *cell), axis_size=None if cells else 1)(cells)
+def _parts(n_items: int, items_at_once: int, calls: list[_Call], n_lanes: int) -> list[_Part]:
+    """The lanes keep to one batch of items each until its cells are done, so `prepare` runs once a batch."""
+    starts = range(0, n_items, items_at_once)
+    return [
+        _Part(slice(start, min(start + items_at_once, n_items)), calls[call : call + _CALLS_A_PART])
+        for wave, call in itertools.product(range(0, len(starts), n_lanes), range(0, len(calls), _CALLS_A_PART))
+        for start in starts[wave : wave + n_lanes]
+    ]
 
 
 def _even_part(n: int, most: int) -> int:

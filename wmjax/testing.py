@@ -11,12 +11,13 @@ from jaxtyping import Array, Float
 
 from wmjax.draws import generator_for
 from wmjax.engine.edits import add
-from wmjax.engine.passes import branch, fork, full_precision, read
+from wmjax.engine.passes import branch, fork, read
 from wmjax.engine.policies import Sample
 from wmjax.engine.readouts import activations
 from wmjax.engine.rollout import rollout
 from wmjax.errors import InputError, require_between
 from wmjax.model import Heads, Model, Residual, Site, Taxi
+from wmjax.reductions import full_precision
 from wmjax.rides import END, FIRST_NODE, N_ACTIONS, Rides, State, follow, vocabulary_size
 
 _SIZES = {"n_layers": 0, "width": 1, "n_heads": 1, "context": 4, "vocabulary": N_ACTIONS}  # and the least of each

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmjax.engine.grid import RESERVED
 from wmjax.errors import InputError
 from wmjax.model import Taxi, checkpoint
+from wmjax.run.grid import RESERVED
 
 CHECKPOINT = "checkpoint"
 _LARGEST = {"i": np.iinfo(np.int32).max, "f": float(np.finfo(np.float32).max)}

@@ -1,0 +1,11 @@
+"""The base of what a notebook can show."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+
+class Shown:
+    views: ClassVar[Callable[[Any], dict[str, Any]]]  # by media type. The package sets it, since drawing lies above
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        return Shown.views(self)
