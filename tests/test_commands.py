@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import wmjax as wm
-from wmjax.model.checkpoint import locate
+from wmjax.model.checkpoint import BUNDLED, locate
 
 from .builders import python
 
@@ -99,3 +99,13 @@ def test_a_pipe_is_written_to_and_not_replaced(demo, tmp_path):
     wm.write_rides(pipe, wm.Rides.between([0], [1]), demo.world)
     assert os.read(reader, 100).decode().split() == list(demo.world.ids[:2]) and pipe.is_fifo()
     os.close(reader)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["drive", "explore", "indicators", "world island", "train --steps 1 --world " + str(BUNDLED / "demo/world")],
+)
+def test_a_url_is_not_taken_for_a_folder(refusal, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    assert "gs://bucket/run: is a URL" in refusal(*words.split(maxsplit=4), "--out", "gs://bucket/run")
+    assert not list(tmp_path.iterdir())

@@ -1,8 +1,8 @@
 """Rollout: draws, readouts, limits, and what must not change a result."""
 
 import gc
-import types
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import wmjax as wm
-from wmjax.pytree import checksum
+from wmjax.pytree import checksum, n_bytes
 from wmjax.reductions import argmax
 from wmjax.run import batches, job, seating
+from wmjax.run.program import Program
 
+from . import reference
 from .builders import CONTEXT, LAYERS, MAX_MOVES, WIDTH, ragged_prompts, rows
 
 LOGITS = wm.activations().at_logits()
@@ -76,63 +78,6 @@ def test_a_label_that_looks_along_its_ride_never_sees_another(taxi):
     np.testing.assert_array_equal(by_origin.count, np.bincount(rides.origin, rides.n_moves, n))
     with pytest.raises(wm.InputError, match="used NumPy on the state"):
         wm.features.diff_means(taxi, rides, lambda state: np.arange(n)[state.node])
-
-
-def test_nan_is_never_taken_for_a_move_and_stays_in_its_own_ride(taxi):
-    @wm.edit
-    def spoil(h, at, *, scale):
-        return jnp.where(at.state.ride == 2, h * scale / scale, h)
-
-    def driven_on(taxi, rides, scale):
-        return {"on_graph": wm.rollout(taxi, rides, edits=[spoil(scale=scale).at(1)]).on_graph}
-
-    def branched(taxi, rides, scale):
-        top = wm.top_token().at_logits()
-        return {"top": wm.branch(taxi, wm.fork(taxi, rides), [top], edits=[spoil(scale=scale).at(1)])[0]}
-
-    def whole(taxi, rides, scale):
-        return {"top": wm.read(taxi, rides, [wm.top_token().at_logits()], edits=[spoil(scale=scale).at(1)])[0]}
-
-    rides, edits = ragged_prompts(taxi).resized(12), [spoil(scale=0.0).at(1).when(2)]
-    with pytest.raises(wm.InputError, match="ride 3: the logits are NaN after 2 moves"):
-        wm.drive(taxi, rides, edits=edits)
-    with pytest.raises(wm.InputError, match="NaN at 1 states"):  # so not in the ride that shares its row
-        wm.replay(taxi, rides, [wm.top_token().at_logits()], edits=edits)
-    for trial in (driven_on, branched, whole):
-        with pytest.raises(wm.InputError, match=r"NaN at model, scale = 0\.0;"):
-            wm.sweep(trial, taxi, rides, scale=[1.0, 0.0])
-
-
-def test_an_edit_follows_whatever_it_reads_from_outside(taxi, compiled):
-    gain, config, arguments, array = 1.0, {"gains": [0.0]}, types.SimpleNamespace(gain=0.0), np.zeros(1)
-
-    def helper():
-        return arguments.gain
-
-    @wm.edit
-    def set_to_sum(h, at):
-        return 0 * h + gain + config["gains"][0] + helper() + array[0]
-
-    def result(edit=set_to_sum().at(0)):  # noqa: B008 (made before anything changes)
-        return wm.replay(taxi, ragged_prompts(taxi), [wm.activations().at(0)], edits=[edit])[0].max()
-
-    assert result() == result(set_to_sum().at(0)) == 1 and compiled("wmjax_program") == 1
-    gain = 2.0
-    assert result() == 2
-    config["gains"][0] = 1.0
-    assert result() == 3
-    arguments.gain = 1.0
-    assert result() == 4
-    array += 1
-    assert result() == 5
-
-
-def test_a_policy_follows_it_too(taxi):
-    def say(logits, state, world, key):
-        return jnp.asarray(word)
-
-    for word in (wm.END, wm.END + 1):
-        assert (wm.drive(taxi, taxi.stress_pairs(3), policy=say, max_moves=1).rides.tokens[:, 2] == word).all()
 
 
 def test_edits_may_come_singly_or_from_a_generator_and_vectors_as_lists(taxi):
@@ -297,3 +242,67 @@ def test_a_detour_keeps_the_goal_in_reach_and_lengthens_the_ride(town, onto):
     forced, free = (wm.drive(ideal, pairs, policy=each) for each in (policy, policy.replace(probability=0.0)))
     assert forced.arrived.all() and forced.rides.n_moves.mean() > free.rides.n_moves.mean() + 3
     assert rows(free.rides) == rows(wm.drive(ideal, pairs, policy=wm.Sample(0)).rides)
+
+
+class TestRollout(chex.TestCase):
+    @pytest.fixture(autouse=True)
+    def _taxi(self, taxi):
+        self.taxi = taxi
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_a_key_draws_as_its_number_does(self):
+        prompts = ragged_prompts(self.taxi)
+        rides = self.variant(lambda seed: wm.rollout(self.taxi, prompts, seed=seed).rides)
+        expected = wm.drive(self.taxi, prompts, seed=5).rides
+        for key in (jax.random.key(5), jax.random.PRNGKey(5)):
+            chex.assert_trees_all_equal(rides(key), wm.drive(self.taxi, prompts, seed=key).rides, expected)
+        assert rows(rides(jax.random.split(jax.random.key(5))[0])) != rows(expected)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_a_model_can_be_called_on_tokens(self):
+        tokens = ragged_prompts(self.taxi).tokens[4]
+        logits, expected = self.variant(self.taxi.model.__call__), reference.forward(self.taxi.model, tokens)[0]
+        chex.assert_trees_all_close(logits(tokens), expected, atol=1e-4)
+        chex.assert_trees_all_close(logits(np.stack([tokens[::-1], tokens]))[1], expected, atol=1e-4)
+
+
+def test_samples_take_a_key_too(taxi):
+    key = jax.random.key(5)
+    for sample in (taxi.walks, taxi.stress_pairs):
+        chex.assert_trees_all_equal(sample(9, seed=key), sample(9, seed=5))
+    assert taxi.untrained(key).card.history == {"seed": 5}
+
+
+def test_arrays_of_the_wrong_shape_or_kind_are_refused_where_they_enter(taxi):
+    rides, ids, places = ragged_prompts(taxi), ["a", "b"], np.zeros((2, 2))
+    slips = {
+        r"streets has shape \(2, 4\), not \(2, 8\)": lambda: wm.World.build(ids, places, np.zeros((2, 4), int)),
+        r"coordinates has shape \(2,\)": lambda: wm.World.build(ids, places[0], np.zeros((2, 8), int)),
+        "leads to intersection 2": lambda: wm.World.build(ids, places, np.full((2, 8), 2)),
+        r"index has shape \(3,\)": lambda: wm.read(taxi, rides.replace(index=np.arange(3)), [LOGITS]),
+        "residuals has shape": lambda: wm.branch(wm.Taxi.planted(taxi.world), wm.fork(taxi, rides), [LOGITS]),
+        "a token must be between": lambda: taxi.model([0, taxi.model.vocabulary]),
+        "number of tokens must be between": lambda: taxi.model([0] * (CONTEXT + 1)),
+        "whole numbers": lambda: taxi.model([0.5]),
+        "one JAX key": lambda: wm.drive(taxi, rides, seed=jax.random.split(jax.random.key(0))),
+        "seed must be one whole number": lambda: wm.drive(taxi, rides, seed=0.5),
+    }
+    for message, slip in slips.items():
+        with pytest.raises(wm.InputError, match=message):
+            slip()
+
+
+def test_a_batch_shrinks_until_the_compiler_says_that_it_fits(taxi, monkeypatch):
+    """A replay holds many arrays at once, so that its largest one alone would pass."""
+    rides, taken, call = taxi.walks(600), [], Program.__call__
+    monkeypatch.setattr(
+        Program, "__call__", lambda each, *inputs: taken.append(each.bytes_taken) or call(each, *inputs)
+    )
+    readouts = [wm.activations().at(range(LAYERS + 1)), LOGITS]
+    expected, roomy = wm.replay(taxi, rides, readouts), taken[0]
+    monkeypatch.setattr(wm.runtime, "device_bytes", lambda: roomy // 2)
+    chex.assert_trees_all_close(wm.replay(taxi, rides, readouts), expected, atol=1e-4)
+    assert taken[-1] < roomy // 4
+    monkeypatch.setattr(wm.runtime, "device_bytes", lambda: n_bytes(taxi) + 100)
+    with pytest.raises(wm.InputError, match="for each batch of 1;"):
+        wm.replay(taxi, rides, readouts)

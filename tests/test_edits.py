@@ -231,3 +231,11 @@ def test_a_ride_that_has_ended_forks_at_its_last_state(taxi):
     (logits,) = wm.branch(taxi, wm.fork(taxi, walks), [LOGITS])
     expected = [reference.forward(taxi.model, tokens[:-1])[0][-1] for tokens in rows(walks)]
     np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
+def test_each_ride_may_have_its_own_plane(taxi):
+    prompts, states = ragged_prompts(taxi), [wm.activations().at(1)]
+    planes = RNG.normal(size=(len(prompts), 2, WIDTH))
+    (left,) = wm.replay(taxi, prompts, states, edits=[wm.project_out(directions=wm.per_ride(planes)).at(1)])
+    projections = np.einsum("rw,pdw->rpd", left[:, 1, 0], planes)
+    np.testing.assert_array_equal(np.abs(projections).max(axis=2) < 1e-3, np.eye(len(prompts), dtype=bool))

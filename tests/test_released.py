@@ -16,7 +16,8 @@ def folder(tmp_path):
 
 
 def test_a_probe_knows_its_model_and_reads_what_it_did(folder):
-    taxi, probe = wm.load(folder / "model"), wm.features.load_probe(folder / "depth.safetensors")
+    taxi = wm.load(folder / "model")
+    probe = wm.features.load_probe(folder / "depth.safetensors", taxi)
     (depths,) = wm.replay(taxi, taxi.walks(2), [probe.read().at(2)])
     np.testing.assert_allclose(depths[:, 2, 0], [3.269426, 3.756457], rtol=1e-4)
 

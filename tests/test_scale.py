@@ -15,7 +15,7 @@ import pytest
 import wmjax as wm
 from wmjax.pytree import checksum
 
-from .builders import ROOT
+from .builders import ROOT, python
 
 # A fed dataset with NextLat, and walks drawn on the device with a batch that 4 devices do not divide.
 FED = {"data": "noisy-shortest-paths", "objective": "nextlat", "batch": 16}
@@ -90,6 +90,36 @@ job({str(folder)!r}, {str(out)!r})
         for name, values in np.load(f"{out}-{index}.npz").items():
             np.testing.assert_allclose(values, expected[name], atol=2e-4, rtol=1e-4, err_msg=name)
     assert wm.load(f"{out}-fed").card.history["steps"] == 12
+
+
+def eight_devices(folder):
+    names = []
+    jax.monitoring.register_event_duration_secs_listener(lambda event, _, **about: names.append((event, about)))
+    taxi, puts, put = wm.load(f"{folder}/driver"), [], jax.device_put
+    pairs, weights = taxi.stress_pairs(200), jax.tree.leaves(taxi.model)
+    jax.device_put = lambda tree, *where, **how: puts.extend(jax.tree.leaves(tree)) or put(tree, *where, **how)
+    for seed in (0, 1):
+        wm.drive(taxi, pairs, batch_size=8, seed=seed)
+    assert sum("backend_compile" in event and "wmjax_program" in about["fun_name"] for event, about in names) == 1
+    assert sum(each is weights[0] for each in puts) == 1
+    alike = (x for x in jax.live_arrays() if x.shape == taxi.model.params["head"]["tokens"].shape)
+    held = {(shard.device.id, shard.data.unsafe_buffer_pointer()) for x in alike for shard in x.addressable_shards}
+    assert sorted(device for device, _ in held) == sorted([*range(8)] * 2)  # the embedding and the head
+
+
+def test_eight_devices_compile_once_and_hold_the_weights_once_each(folder):
+    python("-c", f"from tests.test_scale import eight_devices; eight_devices({str(folder)!r})", devices=8)
+
+
+def test_a_slurm_task_that_has_its_node_alone_takes_all_of_its_gpus(monkeypatch):
+    asked = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda local_device_ids: asked.append(local_device_ids))
+    for name, value in {"WMJAX_HOSTS": "auto", "SLURM_STEP_NUM_NODES": "2", "SLURM_GPUS_ON_NODE": "4"}.items():
+        monkeypatch.setenv(name, value)
+    for tasks in ("2", "8"):
+        monkeypatch.setenv("SLURM_NTASKS", tasks)
+        wm.hosts.join()
+    assert asked == [[0, 1, 2, 3], None]
 
 
 def test_a_run_killed_while_it_writes_resumes_to_the_same_weights(folder, town):

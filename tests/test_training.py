@@ -2,16 +2,21 @@ import collections
 import dataclasses
 import shutil
 from typing import get_args
+from unittest import mock
 
+import chex
 import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from optax.contrib import MuonDimensionNumbers
 
 import wmjax as wm
+from wmjax.cli import run_guarded
 from wmjax.measures import emergence
 from wmjax.model.transformer import initial_params
 from wmjax.pytree import checksum
@@ -19,6 +24,7 @@ from wmjax.rides import sample_rides
 from wmjax.rides.walks import is_held_out
 from wmjax.settings import Precision
 from wmjax.training import held_out_kl, nextlat, run
+from wmjax.training.muon import muon
 from wmjax.training.objective import Student, loss
 from wmjax.training.packing import Feed, pack, row_shape
 from wmjax.training.recipe import settle
@@ -201,3 +207,35 @@ def test_a_folder_in_use_for_something_else_is_left_alone(trained, town, tmp_pat
     with pytest.raises(wm.InputError, match="not empty"):
         wm.train(town, tmp_path, RECIPE, steps=1)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+@pytest.mark.usefixtures("short_work")
+def test_a_step_that_cannot_fit_is_refused_and_a_smaller_batch_may_follow(town, tmp_path, monkeypatch):
+    folder, recipe = tmp_path / "model", wm.Recipe(layers=1, width=16, longest_walk=8, batch=4096)
+    with monkeypatch.context() as patch, pytest.raises(wm.InputError, match=r"4,096 rides needs .* smaller --batch"):
+        patch.setattr(wm.runtime, "device_bytes", lambda: 10**7)
+        wm.train(town, folder, recipe, steps=2)
+    assert not list(tmp_path.iterdir())
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="ran out of memory"):
+        patch.setattr(
+            run.Trainer, "advance", mock.Mock(side_effect=jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 9"))
+        )
+        run_guarded(lambda: wm.train(town, folder, recipe, steps=2))
+    history = wm.train(town, folder, dataclasses.replace(recipe, batch=8)).card.history
+    assert (history["steps"], history["recipe"]["batch"]) == (2, 8)
+    with pytest.raises(wm.InputError, match="started with batch=8, not 4096"):
+        wm.train(town, folder, recipe, steps=4)
+
+
+def test_muon_on_stacked_blocks_is_muon_on_each(taxi):
+    weights = taxi.model.params
+    gradient, ours = jax.tree.map(np.sin, weights), muon(0.1, 0.2, 0.3)
+    kernels = jax.tree.map_with_path(
+        lambda path, _: MuonDimensionNumbers() if path[-1].key == "kernel" else None, weights
+    )
+    plain = optax.contrib.muon(
+        0.1, weight_decay=0.2, adam_learning_rate=0.3, adam_b2=0.99, muon_weight_dimension_numbers=lambda _: kernels
+    )
+    found, expected = (jax.jit(each.update)(gradient, each.init(weights), weights) for each in (ours, plain))
+    chex.assert_trees_all_close(found, expected, atol=1e-4)

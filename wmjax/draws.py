@@ -1,6 +1,5 @@
 """Random keys. Each draw is named by (seed, purpose, ride, step), so batching cannot change it."""
 
-import contextlib
 import zlib
 
 import jax
@@ -30,10 +29,10 @@ def require_seed(seed: Seed) -> None:
     if isinstance(seed, int | np.integer):
         require_between("seed", int(seed), 0, MAX_SEED)
         return
-    with contextlib.suppress(TypeError, ValueError):
-        if not jax.eval_shape(_key_of, seed).shape:
-            return
-    raise InputError(f"seed must be one whole number or one JAX key, not {seed!r}")
+    form = getattr(seed, "dtype", type(seed)), np.shape(seed)
+    is_one = not form[1] and any(jax.dtypes.issubdtype(form[0], kind) for kind in (np.integer, jax.dtypes.prng_key))
+    if not is_one and form != (np.uint32, (2,)):
+        raise InputError(f"seed must be one whole number or one JAX key, not {seed!r}")
 
 
 def key_for(seed: Seed, purpose: str, *counters: ArrayLike) -> PRNGKeyArray:

@@ -15,7 +15,7 @@ _CPU_TUNING: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # Training's small reductions are slower in the library kernels than fused by XLA itself. Large ones are not.
 _CPU_TRAINING = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # The autotuner picks kernels by the clock, so that two processes could round differently.
-GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def cores() -> int:

@@ -30,6 +30,7 @@ class Sample(Pytree):
 
     temperature: float = 1.0
 
+    @jax.jit  # traced once, not at every call
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
     ) -> Int[Array, ""]:

@@ -5,6 +5,7 @@ Users' functions are therefore traced at every call. Equal code has an equal has
 """
 
 import dataclasses
+import functools
 import hashlib
 import re
 import uuid
@@ -132,11 +133,11 @@ def facts_of(program: Any) -> Facts:
 def _walk(jaxpr: Any, constants: list[Any]) -> Facts:
     """The printed jaxpr would not do: it leaves out constants, holds addresses, and takes seconds to make."""
     number: dict[Any, Any] = {variable: place for place, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
-    lines: list[Any] = [[_described(x) for x in constants], [_typed(variable) for variable in number]]
+    lines: list[Any] = [[_described(x) for x in constants], [_typed(variable.aval) for variable in number]]
     largest, calls_python, names = 0, False, frozenset[str]()
 
     def named(atoms: list[Any]) -> list[Any]:
-        return [(_typed(x), _described(x.val)) if isinstance(x, Literal) else number[x] for x in atoms]
+        return [(_typed(x.aval), _described(x.val)) if isinstance(x, Literal) else number[x] for x in atoms]
 
     for equation in jaxpr.eqns:
         lines.append((equation.primitive.name, _described(equation.params), named(equation.invars)))
@@ -159,8 +160,9 @@ def programs_in(equation: Any) -> Iterator[Any]:
         yield from (part for part in (value if isinstance(value, tuple | list) else [value]) if hasattr(part, "eqns"))
 
 
-def _typed(atom: Any) -> tuple[Any, ...]:
-    return tuple(str(getattr(atom.aval, name, None)) for name in ("shape", "dtype", "weak_type"))
+@functools.lru_cache(1024)  # a model's hundreds of arrays have few shapes
+def _typed(aval: Any) -> str:
+    return str([getattr(aval, name, None) for name in ("shape", "dtype", "weak_type")])
 
 
 def _described(value: Any) -> Any:
@@ -170,7 +172,9 @@ def _described(value: Any) -> Any:
     if hasattr(value, "eqns"):
         return facts_of(value).sha256
     if isinstance(value, tuple | list):
-        return [_described(part) for part in value]
+        distinct = {id(part): part for part in value}  # a `jit` repeats one sharding for each of its arguments
+        described = {key: _described(part) for key, part in distinct.items()}
+        return [described[id(part)] for part in value]
     if isinstance(value, Mapping):
         return [(name, _described(value[name])) for name in sorted(value)]
     if hasattr(value, "__array__") and not isinstance(value, type):

@@ -64,9 +64,9 @@ def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
     angle = position[..., None, None] * ROTARY_BASE ** (-jnp.arange(half) / half)
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     # With the two turns laid out beforehand, what is left is a plain product, which XLA vectorises.
-    turns = jax.lax.optimization_barrier([jnp.stack(each, axis=-2) for each in ((cos, cos), (-sin, sin))])
-    halves = x.reshape(*x.shape[:-1], 2, half).astype(jnp.float32)
-    return (halves * turns[0] + jnp.flip(halves, axis=-2) * turns[1]).reshape(x.shape).astype(x.dtype)
+    turns = jax.lax.optimization_barrier([jnp.stack(each, axis=-2) for each in ((cos, sin), (-sin, cos))])
+    first, second = jnp.split(x.reshape(*x.shape[:-1], 2, half), 2, axis=-2)
+    return (first * turns[0] + second * turns[1]).reshape(x.shape).astype(x.dtype)
 
 
 def _turned_dot(x: Float[Array, "rows inputs"], matrix: Array, dimensions: Any, **options: Any) -> Array:

@@ -28,14 +28,16 @@ class Crew(NamedTuple):
 
     devices: int
     lanes: int
-    taxi: Taxi
+    width: int
+    small_model: bool
 
     @classmethod
     def of(cls, taxi: Taxi) -> "Crew":
         """XLA spreads one small step poorly over cores, so a CPU runs several. A very large model needs the memory."""
-        devices = program.mesh().size
-        several = devices == 1 and jax.default_backend() == "cpu" and n_bytes(taxi) < _LARGE_MODEL_BYTES
-        return cls(devices, hosts.agreed(min(runtime.cores(), _MOST_CPU_LANES)) if several else 1, taxi)
+        devices, size = program.mesh().size, n_bytes(taxi)
+        several = devices == 1 and jax.default_backend() == "cpu" and size < _LARGE_MODEL_BYTES
+        lanes = hosts.agreed(min(runtime.cores(), _MOST_CPU_LANES)) if several else 1
+        return cls(devices, lanes, taxi.model.width, size < _SMALL_MODEL_BYTES)
 
     @property
     def calls_at_once(self) -> int:
@@ -43,11 +45,11 @@ class Crew(NamedTuple):
 
     def enough_rows(self, on_cpu: int) -> int:
         """For full-speed matrix products. On a CPU, more only spills the caches."""
-        return on_cpu if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES // max(self.taxi.model.width, 256)
+        return on_cpu if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES // max(self.width, 256)
 
     def batch_size(self, n: int, most: int) -> int:
         """One that gives everyone work, from few enough sizes that similar jobs share a compilation."""
-        fewest = 32 if n_bytes(self.taxi) < _SMALL_MODEL_BYTES else 8  # there, filler costs less than compiling
+        fewest = 32 if self.small_model else 8  # there, filler costs less than compiling
         share = max(fewest, -(-n // (self.calls_at_once * self.devices)))
         if jax.default_backend() == "cpu":
             return min(1 << (share - 1).bit_length(), 1 << (most.bit_length() - 1))

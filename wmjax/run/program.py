@@ -41,7 +41,7 @@ class Program:
 
         specs: Any = {"in_specs": (_EVERYWHERE, _DEALT), "out_specs": _DEALT}
         on_each = jax.shard_map(on_one_device, mesh=mesh(), **specs, check_vma=False)
-        traced = trace(on_each, data := data_of(shared), batches)
+        traced = trace(on_each if mesh().size > 1 else on_one_device, data := data_of(shared), batches)
         return cls(traced, len(traced.constants) + len(data))
 
     def __call__(self, shared: list[jax.Array], batches: Any) -> Any:
@@ -50,7 +50,11 @@ class Program:
 
     @property
     def compiled(self) -> Any:
-        return compile_once(self.traced.code, self.n_shared, mesh())
+        return compile_once(self.traced.code, self.n_shared, mesh())[0]
+
+    @property
+    def bytes_taken(self) -> int:
+        return compile_once(self.traced.code, self.n_shared, mesh())[1]
 
     @functools.cached_property
     def _constants(self) -> list[jax.Array]:
@@ -66,8 +70,8 @@ def _inputs(code: Code) -> list[Any]:
 
 
 @functools.lru_cache(256)
-def compile_once(code: Code, n_shared: int, devices: Mesh) -> Any:
-    """The hash in `code` is the only key."""
+def compile_once(code: Code, n_shared: int, devices: Mesh) -> tuple[Any, int]:
+    """The executable, and the bytes that it takes on each device. The hash in `code` is the only key."""
 
     def wmjax_program(*inputs: Any) -> list[Any]:
         n_constants = len(code.jaxpr.constvars)
@@ -78,7 +82,8 @@ def compile_once(code: Code, n_shared: int, devices: Mesh) -> Any:
         for place, each in enumerate(_inputs(code))
     ]
     options: Any = {"out_shardings": NamedSharding(devices, _DEALT), "compiler_options": runtime.compiler_options()}
-    return jax.jit(wmjax_program, **options).lower(*shapes).compile()
+    compiled = jax.jit(wmjax_program, **options).lower(*shapes).compile()
+    return compiled, runtime.bytes_taken(compiled)
 
 
 def fitted(plan: Callable[[int], tuple[int, Sequence[Program], Plan]], most: int, lanes: int, asked: bool) -> Plan:
@@ -94,7 +99,7 @@ def fitted(plan: Callable[[int], tuple[int, Sequence[Program], Plan]], most: int
         room = (memory - shared) / lanes * (1 if asked or rows == 1 else runtime.memory_share())
         needed = _BESIDE_THE_LARGEST * max(each.traced.code.facts.largest_step for each in programs)
         if needed <= room:
-            needed = hosts.agreed(float(max(runtime.bytes_taken(each.compiled) for each in programs) - shared))
+            needed = hosts.agreed(float(max(each.bytes_taken for each in programs) - shared))
         if needed <= room:
             return result
         if asked or rows == 1 or room <= 0:
