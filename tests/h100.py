@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
+import wmjax as wm
 from experiments.benchmarks.unrun import without_running
 from wmjax import runtime
 from wmjax.run import program
@@ -31,6 +32,14 @@ gpu_device_info {{
 }}"""
 
 
+def gpt2(world, layers, width, heads, precision="float32"):
+    """Its weights take no memory: each is one number, broadcast."""
+    arch = wm.Architecture("gpt2", 9 + world.n_nodes, layers, width, heads, 4 * width, 1024, tied_head=True)
+    shapes = jax.eval_shape(lambda: wm.Transformer.random(arch))
+    model = jax.tree.map(lambda x: np.broadcast_to(np.float32(0.01), x.shape), shapes)
+    return wm.Taxi(model, world, 99).with_precision(precision)
+
+
 @contextlib.contextmanager
 def accelerator_path(backend="gpu"):
     """wmjax takes the accelerator's branches, on whatever device there is."""
@@ -43,18 +52,12 @@ def accelerator_path(backend="gpu"):
 
 
 @contextlib.contextmanager
-def on_h100(n_devices=1, result_of=None):
-    """Jobs and training steps are sized and compiled for H100s, and not run. Yields the programs that were called."""
+def on_h100(n_devices=1):
+    """Jobs and training steps are sized and compiled for H100s, and not run. Yields the jobs' executables."""
     found = topologies.get_topology_desc(platform="cuda", target_config=_TARGET, topology=f"1x1x{n_devices}").devices
-    called = []
-
-    def note(each):
-        called.append(each.compiled)
-        return result_of(each) if result_of else jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), each.traced.result)
-
     with (
         accelerator_path(),
-        without_running(note),
+        without_running() as called,
         mock.patch.object(program, "mesh", lambda: jax.sharding.Mesh(np.array(found), ("devices",))),
         mock.patch.object(jax, "devices", lambda: found),
         mock.patch.object(runtime, "device_bytes", lambda: USABLE),

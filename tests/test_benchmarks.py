@@ -10,12 +10,16 @@ import pandas as pd
 import pytest
 
 import wmjax as wm
-from experiments.benchmarks import weights
+from experiments.benchmarks import checks, weights
 from experiments.benchmarks.compare import compare
 from experiments.benchmarks.results import LEAST_AGREEMENT
 from experiments.benchmarks.workloads import NOTHING, Answer, Shape, agreement
 from wmjax.cli import run_script
 from wmjax.training import held_out_kl
+
+from .builders import python
+
+pytestmark = pytest.mark.slow
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -131,3 +135,18 @@ def test_the_training_benchmarks_peer_has_our_size_and_our_measure_of_kl(town, t
     assert peer_training._kl(model, task) == pytest.approx(
         held_out_kl(taxi, taxi.walks(512, split="held_out")), rel=1e-4
     )
+
+
+def test_the_command_for_a_gpu_runs_from_end_to_end(tmp_path):
+    python("-m", "experiments.accelerator", "--out", tmp_path, "--shapes", "tiny", "--seconds", 0.001, "--budget", 0.01)
+    rows, passes = speeds(tmp_path), pd.read_csv(tmp_path / "checks.csv").passes
+    assert len(rows) == 12 and rows.error.isna().all() and rows.wmjax_ratio.count() == 8
+    assert len(passes) == 40 and passes.all() and (pd.read_csv(tmp_path / "seconds.csv").seconds > 0).all()
+
+
+def test_its_checks_notice_a_wrong_answer_and_one_that_does_not_repeat():
+    sound = dict.fromkeys(checks.TOLERANCES, np.ones((4, 2))) | {"teleports": np.arange(4)}
+    first = sound | {"logits": sound["logits"] + 1e-3, "teleports": np.array([0, 1, 2, 2])}
+    second = first | {"sums by intersection": first["sums by intersection"] + 1e-7}
+    failed = checks.compared(sound, first, second).query("not passes")
+    assert list(failed.check) == ["logits", "teleports", "sums by intersection"]

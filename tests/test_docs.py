@@ -1,5 +1,6 @@
 """The docs' examples run, and their headline figures are what the code measures."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -10,6 +11,7 @@ import pytest
 import wmjax as wm
 
 from .builders import ROOT, blocks
+from .h100 import accelerator_path
 
 
 def test_the_python_examples():
@@ -28,6 +30,7 @@ def test_the_command_examples(command, tmp_path, monkeypatch):
     assert json.loads(printed)["arrived"] > 80
 
 
+@pytest.mark.slow
 def test_the_tutorial(command, town, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = nx.DiGraph(zip(*town.streets()[::2], strict=True))
@@ -56,15 +59,20 @@ def test_the_training_examples(command, tmp_path, monkeypatch):
     assert wm.load("imitator").card.history["method"] == "AdamW, sampled targets, next-token, on a rides file"
 
 
-def test_the_main_job_reaches_its_targets_and_the_documented_figures(command, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("path", [contextlib.nullcontext, accelerator_path])
+def test_the_main_job_reaches_its_targets_and_the_documented_figures(command, tmp_path, monkeypatch, path):
     monkeypatch.chdir(tmp_path)
     (arguments,) = re.findall(r"&& wmjax (indicators .*)", "".join(blocks("README.md", "sh")))
-    rows = {row["indicator"]: row for row in json.loads(command(*shlex.split(arguments), "--json"))}
+    with path():
+        rows = {row["indicator"]: row for row in json.loads(command(*shlex.split(arguments), "--json"))}
     assert len(rows) == 21 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
     results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
-    for name, target in {"decode": 0.95, "causal": 0.90, "stress": 0.90}.items():
-        documented = float(re.search(rf"\| {name} \| ([\d.]+)", results)[1])
-        assert rows[name]["value"] >= target and rows[name]["value"] == pytest.approx(documented, abs=0.01)
+    for name, row in rows.items():
+        value, low, high = re.search(rf"\| {name} \| ([\d.]+)°? \| \[([\d.]+)°?, ([\d.]+)", results).groups()
+        assert float(low) <= round(row["value"], 3) <= float(high), name
+        if target := {"decode": 0.95, "causal": 0.90, "stress": 0.90}.get(name):
+            assert row["value"] >= target and row["value"] == pytest.approx(float(value), abs=0.01)
 
 
 def test_links_lead_somewhere():

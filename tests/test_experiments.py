@@ -2,29 +2,23 @@ import pandas as pd
 import pytest
 
 import wmjax as wm
-from experiments import coordinates, failures
+from experiments import coordinates
 from experiments.all import EXPERIMENTS
 from wmjax.cli.experiment import main
 from wmjax.report.runner import name_of, run_experiment
 
 from .builders import ROOT
 
+pytestmark = pytest.mark.slow
+
 ARGUMENTS = ["--budget", "0.1", "--failures", "60"]
-SLOW = {"teleport_strength", "look_back", "compass_steering", "logit_mechanisms", "continue_commit"}
-QUICK = [each for each in EXPERIMENTS if name_of(each) not in SLOW and each not in failures.EXPERIMENTS]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("experiments")
-    main(QUICK, [*ARGUMENTS, "--out", str(folder)])
+    main(EXPERIMENTS, [*ARGUMENTS, "--out", str(folder)])
     return folder
-
-
-def assert_written(experiments, folder):
-    for name in set(map(name_of, experiments)) - {"emergence"}:
-        assert len(pd.read_csv(folder / f"{name}.csv")) > 5 and (folder / f"{name}.pdf").exists()
-        assert f'<img src="{name}.png"' in (folder / "index.html").read_text()
 
 
 def test_a_script_gives_a_table_a_figure_and_a_place_in_the_index(folder):
@@ -36,13 +30,9 @@ def test_a_script_gives_a_table_a_figure_and_a_place_in_the_index(folder):
     }
     assert scripts == set(map(name_of, EXPERIMENTS))
     assert "no snapshots" in (folder / "emergence.undefined.txt").read_text()
-    assert_written(QUICK, folder)
-
-
-@pytest.mark.slow
-def test_so_does_every_script(tmp_path):
-    main(EXPERIMENTS, [*ARGUMENTS, "--out", str(tmp_path)])
-    assert_written(EXPERIMENTS, tmp_path)
+    for name in scripts - {"emergence"}:
+        assert len(pd.read_csv(folder / f"{name}.csv")) > 5 and (folder / f"{name}.pdf").exists()
+        assert f'<img src="{name}.png"' in (folder / "index.html").read_text()
 
 
 def test_effects_beat_their_controls(folder):
@@ -62,7 +52,7 @@ def test_effects_beat_their_controls(folder):
 def test_a_second_run_does_only_what_is_missing(folder):
     (folder / "coordinates.png").unlink()
     before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
-    main(QUICK, [*ARGUMENTS, "--out", str(folder)])
+    main(EXPERIMENTS, [*ARGUMENTS, "--out", str(folder)])
     changed = {path.name.split(".")[0] for path in folder.iterdir() if path.stat().st_mtime_ns != before.get(path.name)}
     assert changed == {"coordinates", "index"}
     with pytest.raises(SystemExit, match="other models or settings"):

@@ -9,7 +9,7 @@ import pytest
 
 import wmjax as wm
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")]
 HOSTILE = "</script><img/src=x/onerror=document.title='hacked'>"
 
 

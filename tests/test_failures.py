@@ -15,6 +15,8 @@ from wmjax.report.runner import run_experiment
 
 from .builders import blocks
 
+pytestmark = pytest.mark.slow
+
 PROTOCOL = wm.Protocol(budget=0.25, failures=200)
 
 

@@ -11,7 +11,7 @@ from wmjax import runtime
 from wmjax.training import run
 from wmjax.training.recipe import PRESETS, settle
 
-from .h100 import USABLE, Hlo, on_h100, size
+from .h100 import USABLE, Hlo, gpt2, on_h100, size
 
 pytest.importorskip("jax_plugins.xla_cuda13", reason="the H100's compiler is not installed; .ci/run shows how")
 pytestmark = pytest.mark.slow
@@ -22,14 +22,6 @@ RIDES, WIDTH = 1024, 384
 @pytest.fixture(scope="module")
 def manhattan(real_data):
     return wm.load_world(real_data / "manhattan")
-
-
-def gpt2(world, layers, width, heads, precision="float32"):
-    """Its weights take no memory: each is one number, broadcast."""
-    arch = wm.Architecture("gpt2", 9 + world.n_nodes, layers, width, heads, 4 * width, 1024, tied_head=True)
-    shapes = jax.eval_shape(lambda: wm.Transformer.random(arch))
-    model = jax.tree.map(lambda x: np.broadcast_to(np.float32(0.01), x.shape), shapes)
-    return wm.Taxi(model, world, 99).with_precision(precision)
 
 
 def compiled_drive(taxi, n_devices=1, **options):

@@ -8,6 +8,8 @@ from wmjax.measures import geometry, navigation, stopping, teleport
 from wmjax.measures.legal import best_f1
 from wmjax.model.planted import AMPLITUDES, SLOTS
 
+pytestmark = pytest.mark.slow
+
 QUICK = wm.Protocol(budget=0.25)
 
 

@@ -72,6 +72,8 @@ import jax, wmjax
 wmjax.runtime.set_up()
 assert (jax.process_count(), jax.local_device_count()) == ({processes}, {devices})
 from tests.test_scale import job
+
+pytestmark = pytest.mark.slow
 job({str(folder)!r}, {str(out)!r})
 """
     hosts = [f"127.0.0.1:{port},{processes},{index}" if processes > 1 else "" for index in range(processes)]

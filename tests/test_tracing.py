@@ -148,3 +148,9 @@ def test_nan_stops_a_sweep_whatever_its_trial_wraps_the_engine_in(taxi, job, wra
     chex.assert_trees_all_equal(wm.sweep(trial, taxi, rides, scale=[1.0, 2.0])["sound"][0], job(taxi, rides, 1.0))
     with pytest.raises(wm.InputError, match=r"NaN at model, scale = 0\.0;"):
         wm.sweep(trial, taxi, rides, scale=[1.0, 0.0])
+
+
+def test_a_job_leaves_the_users_own_precision_as_it_was(taxi):
+    with jax.default_matmul_precision("bfloat16"):
+        wm.sweep(lambda *inputs, scale: {"sound": read(*inputs, scale)}, taxi, ragged_prompts(taxi), scale=[1.0])
+        assert jax.config.jax_default_matmul_precision == "bfloat16"

@@ -1,10 +1,18 @@
 """Reductions spelled so that XLA runs them quickly, and with the same result every time."""
 
+import contextlib
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Num
 
-full_precision = jax.default_matmul_precision("highest")  # accelerators would otherwise round float32 products
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Accelerators would otherwise round float32 products. One of JAX's own context objects cannot be nested."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 def argmax(scores: Float[Array, "*shape n"]) -> Int[Array, "*shape"]:

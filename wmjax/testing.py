@@ -179,7 +179,7 @@ def _require_same(found: Any, expected: Activations, tolerance: float, cause: st
 
 
 @functools.partial(jax.jit, static_argnames="first")
-@full_precision
+@full_precision()
 def _logits(model: Model, h: Residual, first: int) -> tuple[Array, Array, Array]:
     return model.unembed(h), model.unembed(h, first=first), model.unembed(h[-1, -1])
 

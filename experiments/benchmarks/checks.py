@@ -13,7 +13,7 @@ import wmjax as wm
 Answers = dict[str, np.ndarray]
 
 # The largest error that passes. For numbers it is relative to their size; otherwise it is the share that differs.
-_TOLERANCES = {
+TOLERANCES = {
     "logits": 1e-4,
     "logits while driving": 1e-4,
     "sums by intersection": 1e-4,
@@ -78,7 +78,7 @@ def _error(found: np.ndarray, expected: np.ndarray) -> float:
 
 def compared(cpu: Answers, first: Answers, second: Answers) -> pd.DataFrame:
     """The accelerator's answers come from two processes. The second stopped its training and resumed it."""
-    rows = [(name, "the CPU", _error(first[name], cpu[name]), most) for name, most in _TOLERANCES.items()]
+    rows = [(name, "the CPU", _error(first[name], cpu[name]), most) for name, most in TOLERANCES.items()]
     rows += [(name, "another process", _error(second[name], first[name]), 0.0) for name in first]
     return _with_verdict(rows)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -12,15 +12,20 @@ import numpy as np
 from wmjax.run.program import Program
 
 
-def _zeros(program: Program) -> Any:
-    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), program.traced.result)
-
-
 @contextlib.contextmanager
-def without_running(result_of: Callable[[Program], Any] = _zeros) -> Iterator[None]:
-    """Each job is sized and compiled as usual, but takes none of the device's memory. Its results are made up."""
+def without_running() -> Iterator[list[Any]]:
+    """Each job is sized and compiled as usual, takes none of the device's memory, and gives zeros.
+
+    Yields the list of the executables that would have run.
+    """
+    called = []
+
+    def call(program: Program, *inputs: Any) -> Any:
+        called.append(program.compiled)
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), program.traced.result)
+
     with contextlib.ExitStack() as patches:
-        patches.enter_context(mock.patch.object(Program, "__call__", lambda program, *inputs: result_of(program)))
+        patches.enter_context(mock.patch.object(Program, "__call__", call))
         for module in map(importlib.import_module, ("wmjax.run.job", "wmjax.run.sweep")):
             patches.enter_context(mock.patch.object(module, "placed", lambda trees: [[] for _ in trees]))
-        yield
+        yield called

@@ -129,7 +129,7 @@ def project_out(
     return Edit(_project, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
 
 
-@full_precision
+@full_precision()
 def _plane(directions: Directions, unit: bool) -> dict[str, Any]:
     """The directions with their pseudo-inverse, which is solved here and so not at every token."""
     if isinstance(directions, PerRide):

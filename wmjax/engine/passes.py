@@ -78,14 +78,14 @@ def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequen
 
 
 @jax.jit
-@full_precision
+@full_precision()
 def read_apart(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
     """`read`, with hooks that are checked and bound."""
     return _read_states(taxi.model.prepare(rides.goal), follow(taxi.world, rides), *hooks)
 
 
 @jax.jit
-@full_precision
+@full_precision()
 def read_in_twos(taxi: Taxi, rides: Rides, hooks: Hooks) -> Reading:
     """With each second ride put in the padding of the one before it. The caller sees to it that it fits."""
     apart, column = follow(taxi.world, rides), jnp.arange(rides.tokens.shape[1])
@@ -157,7 +157,7 @@ def _read_states(model: Model, state: State, edits: Sequence[Edit], readouts: Se
 
 
 @jax.jit
-@full_precision
+@full_precision()
 def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
     model, state = taxi.model.prepare(rides.goal), follow(taxi.world, rides)
     n_rides, n_tokens = rides.tokens.shape
@@ -178,7 +178,7 @@ def _fork(taxi: Taxi, rides: Rides, edits: tuple[Edit, ...]) -> Prefix:
 
 
 @jax.jit
-@full_precision
+@full_precision()
 def _branch(taxi: Taxi, prefix: Prefix, edits: tuple[Edit, ...], readouts: tuple[Readout, ...]) -> Reading:
     model, state = taxi.model.prepare(prefix.rides.goal), prefix.state
 

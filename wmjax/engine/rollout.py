@@ -103,7 +103,7 @@ class _Loop(Pytree):
 
 
 @functools.partial(jax.jit, static_argnames="max_moves")
-@full_precision
+@full_precision()
 def _rollout(taxi: Taxi, prompts: Rides | Prefix, hooks: Hooks, policy: Policy, seed: Seed, max_moves: int) -> Driven:
     loop, first = _first_loop(taxi, prompts, max_moves), prompts.cursor if isinstance(prompts, Prefix) else 0
     taxi = taxi.replace(model=taxi.model.prepare(loop.rides.goal))

@@ -88,7 +88,7 @@ def shape_of(aval: Any, **placement: Any) -> jax.ShapeDtypeStruct:
 def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
     """`arguments` may hold shapes in place of arrays."""
     try:
-        with full_precision:
+        with full_precision():
             fresh = jax.make_jaxpr(lambda *data: function(*with_data(arguments, data)), return_shape=True)
             closed, result = fresh(*data_of(arguments))
     except jax.errors.TracerArrayConversionError as error:

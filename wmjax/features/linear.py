@@ -113,7 +113,7 @@ def softmax_probe(
 
 
 @functools.partial(jax.jit, static_argnames=("classes", "steps"))
-@full_precision
+@full_precision()
 def _fit_softmax(x: Float[Array, "n width"], y: Int[Array, "n"], seed: Seed, classes: int, steps: int) -> Linear:
     mean, scale = x.mean(axis=0), x.var(axis=0).mean() ** 0.5 + 1e-12
     adam = optax.adam(optax.linear_schedule(0.5 / x.shape[1] ** 0.5, 0.0, steps))

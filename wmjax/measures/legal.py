@@ -17,7 +17,7 @@ _THRESHOLDS = np.linspace(0.01, 0.99, 197)
 
 
 @jax.jit
-@full_precision
+@full_precision()
 def _move_logits(model: Model, features: Float[Array, "layers nodes width"]) -> Float[Array, "layers nodes 8"]:
     return model.unembed(features, first=END)
 

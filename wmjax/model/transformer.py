@@ -173,7 +173,7 @@ class Transformer(Pytree):
         return self._logits(jnp.atleast_2d(tokens)).reshape(*tokens.shape, -1)
 
     @jax.jit
-    @full_precision
+    @full_precision()
     def _logits(self, tokens: Int[Array, "rides tokens"]) -> Float[Array, "rides tokens vocabulary"]:
         positions = jnp.indices(tokens.shape)[1]
         return self.unembed(self.last_residual(tokens, positions, lambda *inputs: attend_causally(*inputs)[0]))

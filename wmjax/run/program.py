@@ -56,6 +56,11 @@ class Program:
     def bytes_taken(self) -> int:
         return compile_once(self.traced.code, self.n_shared, mesh())[1]
 
+    @property
+    def estimate(self) -> float:
+        """Of `bytes_taken`, without compiling. It is close for a rollout, and low for a pass over whole rides."""
+        return self.shared_bytes + _BESIDE_THE_LARGEST * self.traced.code.facts.largest_step
+
     @functools.cached_property
     def _constants(self) -> list[jax.Array]:
         return placed([self.traced.constants])[0]
@@ -97,7 +102,7 @@ def fitted(plan: Callable[[int], tuple[int, Sequence[Program], Plan]], most: int
         rows, programs, result = plan(most)
         shared = max(each.shared_bytes for each in programs)
         room = (memory - shared) / lanes * (1 if asked or rows == 1 else runtime.memory_share())
-        needed = _BESIDE_THE_LARGEST * max(each.traced.code.facts.largest_step for each in programs)
+        needed = max(each.estimate for each in programs) - shared
         if needed <= room:
             needed = hosts.agreed(float(max(each.bytes_taken for each in programs) - shared))
         if needed <= room:

@@ -77,7 +77,7 @@ class Trainer:
                 check_vma=False,
             )
             jitted = jax.jit(update, donate_argnums=0, compiler_options=runtime.compiler_options(training=True))
-            with full_precision if recipe.precision == "float32" else contextlib.nullcontext():
+            with full_precision() if recipe.precision == "float32" else contextlib.nullcontext():
                 self.update = jitted.lower(*inputs[0], *inputs[1:]).compile()
             if (needed := hosts.agreed(float(runtime.bytes_taken(self.update)))) <= memory:
                 return

@@ -1,0 +1,113 @@
+"""Every job of TaxiGPT's table at the paper's sizes, sized and compiled for one H100.
+
+The measurements run on a narrow stand-in, with made-up results, or their own linear algebra would take an hour.
+Each job that they ask for is widened to TaxiGPT's shape and planned by the real runner.
+"""
+
+import dataclasses
+import importlib
+
+import jax
+import numpy as np
+import pytest
+
+import wmjax as wm
+from wmjax.run import job, program
+from wmjax.run.batches import Crew
+
+from .h100 import USABLE, gpt2, on_h100
+
+pytest.importorskip("jax_plugins.xla_cuda13", reason="the H100's compiler is not installed; .ci/run shows how")
+drive, sweep, rollout = map(importlib.import_module, ("wmjax.run.drive", "wmjax.run.sweep", "wmjax.engine.rollout"))
+
+NARROW, WIDE = 175, 1600  # no other axis of the table has the first size
+RNG = np.random.default_rng(0)
+
+
+class Planned(Exception):
+    pass
+
+
+def widened(tree):
+    def widen(x):
+        shape = tuple(WIDE if size == NARROW else size for size in np.shape(x))
+        return x if shape == np.shape(x) else np.broadcast_to(np.zeros((), x.dtype), shape)
+
+    return jax.tree.map(widen, tree)
+
+
+def made_up(like, *rows):
+    """`like` is a shape, whose first axes give way to `rows`."""
+    shape = *rows, *(NARROW if size == WIDE else size for size in like.shape[len(rows) :])
+    if not np.issubdtype(like.dtype, np.floating):
+        return RNG.integers(2, size=shape, dtype=np.int8).astype(like.dtype)
+    return RNG.standard_normal(shape, np.float32) + (100 * np.eye(NARROW) if shape[-2:] == (NARROW, NARROW) else 0)
+
+
+def made_up_result(result, rides):
+    def part(shapes):
+        if not job.is_totals(shapes):
+            return made_up(shapes.update(shape=shapes.shape[1:]), len(rides))
+        totals = jax.tree.map(lambda x: made_up(x, 1)[0], shapes)
+        return totals.replace(count=totals.count * 0 + (totals.count.ndim > 0))
+
+    made = jax.tree.map(part, result, is_leaf=job.is_totals)
+    if not isinstance(made, wm.Driven):
+        return made
+    width = rides.tokens.shape[1]
+    moved = rides.followed_by(RNG.integers(wm.END, size=rides.tokens.shape), (width - 1 - rides.length).clip(0, 30))
+    return made.replace(rides=moved.resized(width), broken=made.broken & False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_whole_table_fits(real_data, monkeypatch, precision):
+    world, plans = wm.load_world(real_data / "manhattan"), []
+    taxi_gpt, over_rides, run_parts = gpt2(world, 48, WIDE, 25, precision), job.over_rides, sweep._run_parts
+
+    def only_plan(plan, most, lanes, asked):
+        def sized(most):
+            rows, programs, _ = plan(most)
+            return rows, programs, (rows, programs)
+
+        raise Planned(*program.fitted(sized, most, lanes, asked))
+
+    def plan_of(work):
+        with pytest.raises(Planned) as stop:
+            work()
+        plans.append(stop.value.args)
+        return stop.value.args[1]
+
+    def job_on_paper(title, function, taxi, rides, settings, **sizes):
+        wide = taxi.replace(model=taxi_gpt.model)
+        (planned,) = plan_of(lambda: over_rides(title, function, wide, rides, widened(settings), **sizes))
+        return made_up_result(planned.traced.result, rides)
+
+    def sweep_on_paper(bound, *place):
+        wide = dataclasses.replace(bound, taxi=taxi_gpt, shared=widened(bound.shared))
+        shapes, _ = plan_of(lambda: next(run_parts(wide, *place)))[-1].traced.result
+        values = {
+            name: made_up(x.update(shape=x.shape[1:]), bound.n_cells, bound.n_items) for name, x in shapes.items()
+        }
+        yield np.arange(bound.n_cells), slice(None), values
+
+    crew = Crew(devices=1, lanes=1, width=WIDE, small_model=False)
+    monkeypatch.setattr(Crew, "of", lambda taxi: crew)
+    monkeypatch.setattr(job, "fitted", only_plan)
+    monkeypatch.setattr(sweep, "fitted", only_plan)
+    monkeypatch.setattr(drive, "over_rides", job_on_paper)
+    monkeypatch.setattr(sweep, "_run_parts", sweep_on_paper)
+    monkeypatch.setattr(
+        "wmjax.features.linear._fit_softmax",
+        lambda x, y, seed, classes, steps: wm.features.Linear(
+            np.zeros((NARROW, classes), "f4"), np.zeros(classes, "f4")
+        ),
+    )
+    # Stages multiply the compilation by seven and leave the memory as it is, which `test_h100` checks.
+    monkeypatch.setattr(rollout, "_stages", lambda n_tokens, usual: [(n_tokens, 16)])
+    with on_h100():
+        table = wm.indicators(wm.Study(gpt2(world, 48, NARROW, 25, precision), wm.Protocol(budget=4)))
+        taken = [(rows, each.bytes_taken, each.estimate) for rows, programs in plans for each in programs]
+    print(*(f"{rows} {used / 1e9:.1f} {guess / 1e9:.1f}" for rows, used, guess in dict.fromkeys(taken)), sep="\n")
+    assert table.note.isna().all(), table.note.dropna()
+    assert all(used <= USABLE and rows >= 64 for rows, used, _ in taken)
