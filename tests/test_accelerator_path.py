@@ -71,6 +71,11 @@ def test_gradients_in_training_with_blocks_kept_or_run_again(taxi, town):
     chex.assert_trees_all_close(assert_same_on_both_paths(lambda: gradient(False)), gradient(True), atol=1e-5)
 
 
+def test_the_weights_have_a_forward_derivative_too(taxi):
+    model, tokens = taxi.model, ragged_prompts(taxi).tokens
+    assert_same_on_both_paths(lambda: jax.jvp(lambda model: model(tokens), [model], [model]), atol=1e-3)
+
+
 def test_sums_by_class_keep_nan_and_infinity_in_their_own_class():
     values = np.array([[1, 2], [np.nan, 1], [3, np.inf], [4, 5], [np.nan, np.nan], [6, 7]], np.float32)
     with accelerator_path():

@@ -1,5 +1,6 @@
 """What the H100's compiler makes of wmjax. These tests count, and never time."""
 
+import importlib
 import re
 
 import jax
@@ -8,6 +9,7 @@ import pytest
 
 import wmjax as wm
 from wmjax import runtime
+from wmjax.run import job
 from wmjax.training import run
 from wmjax.training.recipe import PRESETS, settle
 
@@ -99,8 +101,8 @@ def test_a_swept_layer_adds_no_wait_to_a_rollout(manhattan):
     assert not any("cusolver" in hlo.bodies[name] for _, body in hlo.stages() for name in hlo.inside(body))
 
 
-@pytest.mark.parametrize("job", [wm.drive, wm.replay, wm.replay_last])
-def test_an_edit_at_a_known_layer_costs_nothing_at_the_others(manhattan, job):
+@pytest.mark.parametrize("kind", [wm.drive, wm.replay, wm.replay_last])
+def test_an_edit_at_a_known_layer_costs_nothing_at_the_others(manhattan, kind):
     @wm.edit
     def bend(h, at):
         return jax.numpy.arctan2(h, 3.0)  # the model has none
@@ -108,7 +110,7 @@ def test_an_edit_at_a_known_layer_costs_nothing_at_the_others(manhattan, job):
     def n_edits(layers):
         readouts, taxi = [wm.top_token().at_logits()], gpt2(manhattan, layers, 32, 2).replace(longest_walk=9)
         with on_h100() as called:
-            job(taxi, wm.Rides.between([0] * 64, [1] * 64), readouts=readouts, edits=[bend().at(1)])
+            kind(taxi, wm.Rides.between([0] * 64, [1] * 64), readouts=readouts, edits=[bend().at(1)])
         assert not Hlo.of(called[0]).lines("conditional")
         return len(Hlo.of(called[0]).lines("atan2"))
 
@@ -129,3 +131,18 @@ def test_every_training_preset_fits(manhattan, preset):
         model = jax.eval_shape(lambda: wm.Transformer.random(recipe.architecture(manhattan)))
         step = run.Trainer(recipe, manhattan, run.shapes_of(model, recipe), None).update
     assert runtime.bytes_taken(step) <= USABLE
+
+
+def test_48_layers_take_the_memory_that_was_estimated_in_one_stage_or_in_all(manhattan, monkeypatch):
+    taxi, estimates, fitted = gpt2(manhattan, 48, 1600, 25, "bfloat16"), [], job.fitted
+
+    def noting(*how, asked):
+        estimates.append((plan := fitted(*how, asked=asked))[1].estimate)
+        return plan
+
+    monkeypatch.setattr(job, "fitted", noting)
+    staged = runtime.bytes_taken(compiled_drive(taxi))
+    monkeypatch.setattr(importlib.import_module("wmjax.engine.rollout"), "_stages", lambda *_: [(130, 16)])
+    assert staged <= 1.02 * runtime.bytes_taken(compiled_drive(taxi)) and staged == pytest.approx(
+        estimates[0], rel=0.25
+    )

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import wmjax as wm
+from wmjax.features import linear
 from wmjax.run import job, program
 from wmjax.run.batches import Crew
 
@@ -40,7 +41,7 @@ def made_up(like, *rows):
     """`like` is a shape, whose first axes give way to `rows`."""
     shape = *rows, *(NARROW if size == WIDE else size for size in like.shape[len(rows) :])
     if not np.issubdtype(like.dtype, np.floating):
-        return RNG.integers(2, size=shape, dtype=np.int8).astype(like.dtype)
+        return RNG.integers(like.dtype != bool, 2, size=shape, dtype=np.int8).astype(like.dtype)
     return RNG.standard_normal(shape, np.float32) + (100 * np.eye(NARROW) if shape[-2:] == (NARROW, NARROW) else 0)
 
 
@@ -60,32 +61,35 @@ def made_up_result(result, rides):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_whole_table_fits(real_data, monkeypatch, precision):
+def test_the_whole_table_fits_in_both_precisions(real_data, monkeypatch):
     world, plans = wm.load_world(real_data / "manhattan"), []
-    taxi_gpt, over_rides, run_parts = gpt2(world, 48, WIDE, 25, precision), job.over_rides, sweep._run_parts
+    taxi_gpts = [gpt2(world, 48, WIDE, 25, precision) for precision in ("float32", "bfloat16")]
+    over_rides, run_parts = job.over_rides, sweep._run_parts
 
-    def only_plan(plan, most, lanes, asked):
+    def only_plan(plan, most, lanes, **how):
         def sized(most):
             rows, programs, _ = plan(most)
             return rows, programs, (rows, programs)
 
-        raise Planned(*program.fitted(sized, most, lanes, asked))
+        raise Planned(*program.fitted(sized, most, lanes, **how))
 
-    def plan_of(work):
-        with pytest.raises(Planned) as stop:
-            work()
-        plans.append(stop.value.args)
+    def programs_of(work):
+        for taxi_gpt in taxi_gpts:
+            with pytest.raises(Planned) as stop:
+                work(taxi_gpt)
+            plans.append(stop.value.args)
         return stop.value.args[1]
 
     def job_on_paper(title, function, taxi, rides, settings, **sizes):
-        wide = taxi.replace(model=taxi_gpt.model)
-        (planned,) = plan_of(lambda: over_rides(title, function, wide, rides, widened(settings), **sizes))
+        (planned,) = programs_of(lambda wide: over_rides(title, function, wide, rides, widened(settings), **sizes))
         return made_up_result(planned.traced.result, rides)
 
     def sweep_on_paper(bound, *place):
-        wide = dataclasses.replace(bound, taxi=taxi_gpt, shared=widened(bound.shared))
-        shapes, _ = plan_of(lambda: next(run_parts(wide, *place)))[-1].traced.result
+        shared = widened(bound.shared)
+        programs = programs_of(
+            lambda wide: next(run_parts(dataclasses.replace(bound, taxi=wide, shared=shared), *place))
+        )
+        shapes, _ = programs[-1].traced.result
         values = {
             name: made_up(x.update(shape=x.shape[1:]), bound.n_cells, bound.n_items) for name, x in shapes.items()
         }
@@ -97,16 +101,14 @@ def test_the_whole_table_fits(real_data, monkeypatch, precision):
     monkeypatch.setattr(sweep, "fitted", only_plan)
     monkeypatch.setattr(drive, "over_rides", job_on_paper)
     monkeypatch.setattr(sweep, "_run_parts", sweep_on_paper)
+    monkeypatch.setattr(linear, "_HELD_BYTES", linear._HELD_BYTES * NARROW // WIDE)
     monkeypatch.setattr(
-        "wmjax.features.linear._fit_softmax",
-        lambda x, y, seed, classes, steps: wm.features.Linear(
-            np.zeros((NARROW, classes), "f4"), np.zeros(classes, "f4")
-        ),
+        linear, "_fit_softmax", lambda x, y, *_, **steps: wm.features.ridge(x[:9], np.eye(9, world.n_nodes))
     )
     # Stages multiply the compilation by seven and leave the memory as it is, which `test_h100` checks.
     monkeypatch.setattr(rollout, "_stages", lambda n_tokens, usual: [(n_tokens, 16)])
     with on_h100():
-        table = wm.indicators(wm.Study(gpt2(world, 48, NARROW, 25, precision), wm.Protocol(budget=4)))
+        table = wm.indicators(wm.Study(gpt2(world, 48, NARROW, 25), wm.Protocol(budget=4)))
         taken = [(rows, each.bytes_taken, each.estimate) for rows, programs in plans for each in programs]
     print(*(f"{rows} {used / 1e9:.1f} {guess / 1e9:.1f}" for rows, used, guess in dict.fromkeys(taken)), sep="\n")
     assert table.note.isna().all(), table.note.dropna()

@@ -7,6 +7,7 @@ import pytest
 
 import wmjax as wm
 from wmjax.model.checkpoint import snapshot_folder
+from wmjax.run.program import Program
 
 from .builders import LAYERS, WIDTH, ragged_prompts
 
@@ -137,3 +138,18 @@ def test_bad_checkpoints_are_refused(taxi):
     for message, models in cases.items():
         with pytest.raises(wm.InputError, match=message):
             wm.sweep(lambda taxi, x: {"y": x}, models, np.zeros(2))
+
+
+def test_a_prepared_batch_is_let_go_before_the_next_is_made(taxi, monkeypatch):
+    alive, call = [], Program.__call__
+
+    def counting(program, *inputs):
+        made = call(program, *inputs)
+        alive.append(sum(x.shape == (1, 1, 977) for x in jax.live_arrays()))
+        return made
+
+    monkeypatch.setattr(wm.runtime, "cores", lambda: 1)
+    monkeypatch.setattr(Program, "__call__", counting)
+    options = {"prepare": lambda taxi, x: x[:, None] * np.ones(977), "rows": 1, "a": [1]}
+    wm.sweep(lambda taxi, x, a: {"y": a * x[:, 0]}, taxi, np.arange(3), **options)
+    assert alive == [1] * 6

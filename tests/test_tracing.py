@@ -77,18 +77,30 @@ def test_so_do_policies_labels_and_readouts_in_every_kind_of_job(taxi, tmp_path)
             assert (wm.sweep(trial, taxi, pairs, seed=[0], out=out)["word"] == wm.END + config.gain).all()
 
 
-def test_edits_that_differ_only_in_their_gradient_are_told_apart(taxi):
-    def slope(factor):
-        passed_on = jax.custom_vjp(lambda h: h)
-        passed_on.defvjp(lambda h: (h, None), lambda _, cotangent: (factor * cotangent,))
+@pytest.mark.parametrize("kind", ["jvp", "vjp"])
+def test_an_edits_own_derivative_is_as_it_is_now_too(taxi, kind):
+    @wm.edit
+    def scale_gradient(h, at, *, shift):
+        passed_on = (jax.custom_jvp if kind == "jvp" else jax.custom_vjp)(lambda h: h)
+        if kind == "jvp":
+            passed_on.defjvps(lambda tangent, *_: config.gain * tangent)
+        else:
+            passed_on.defvjp(lambda h: (h, None), lambda _, cotangent: (config.gain * cotangent,))
+        return passed_on(jax.nn.relu(h) + shift)
 
-        def total(shift):
-            edit = wm.edit(lambda h, at: passed_on(h + shift))().at(0)
-            return wm.read(taxi, ragged_prompts(taxi), [EMBEDDING], edits=[edit])[0].sum()
+    def total(shift):
+        return wm.read(taxi, rides, [EMBEDDING], edits=[scale_gradient(shift=shift).at(0)])[0].sum()
 
-        return jax.grad(total)(0.0)
+    config, rides = Config(), ragged_prompts(taxi)
+    for config.gain in (1.0, -2.0):
+        assert jax.grad(total)(0.0) == config.gain * WIDTH * rides.length.sum()
 
-    assert slope(1.0) == -slope(-1.0) > 0
+
+def test_one_of_jaxs_own_derivatives_causes_no_new_compilation(taxi, compiled):
+    rectified = wm.edit(lambda h, at: jax.nn.relu(h))().at(0)
+    for _ in range(2):
+        wm.read(taxi, ragged_prompts(taxi), [EMBEDDING], edits=[rectified])
+    assert compiled("read_apart") == 1
 
 
 @wm.edit
@@ -133,6 +145,9 @@ WRAPPERS = {
     "scan": lambda work, scale: jax.lax.scan(lambda n, x: (n + 1, work(x * n)), 1, jnp.array([1, scale]))[1][1],
     "while": counted_up,
     "vmap of while": lambda work, scale: jax.vmap(lambda x: counted_up(work, x))(jnp.array([2, scale]))[1],
+    "one turn": lambda work, scale: jax.lax.while_loop(
+        lambda state: state[0], lambda _: (False, work(scale)), (True, work(1.0))
+    )[1],
     "cond": lambda work, scale: jax.lax.cond(scale < 5, work, lambda scale: ~work(1.0), scale),
 }
 
@@ -148,6 +163,13 @@ def test_nan_stops_a_sweep_whatever_its_trial_wraps_the_engine_in(taxi, job, wra
     chex.assert_trees_all_equal(wm.sweep(trial, taxi, rides, scale=[1.0, 2.0])["sound"][0], job(taxi, rides, 1.0))
     with pytest.raises(wm.InputError, match=r"NaN at model, scale = 0\.0;"):
         wm.sweep(trial, taxi, rides, scale=[1.0, 0.0])
+
+
+def test_so_does_nan_in_prepare(taxi):
+    with pytest.raises(wm.InputError, match="NaN in prepare"):
+        wm.sweep(
+            lambda taxi, x, a: {"x": x}, taxi, ragged_prompts(taxi), prepare=lambda *given: read(*given, 0.0), a=[1]
+        )
 
 
 def test_a_job_leaves_the_users_own_precision_as_it_was(taxi):

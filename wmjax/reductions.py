@@ -41,15 +41,11 @@ def sum_by(values: Num[Array, "n *shape"], label: Int[Array, "n"], classes: int)
     return sums + jax.ops.segment_sum(jnp.where(finite, 0, values), spoilt, classes)
 
 
-@jax.custom_vjp
 def rows_of(table: Float[Array, "rows width"], index: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
-    """`table[index]`, with a gradient that repeats exactly."""
-    return jnp.asarray(table)[index]
-
-
-def _gradient_of_table(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
-    table, index = inputs
-    return sum_by(cotangent.reshape(-1, table.shape[1]), index.reshape(-1), len(table)), None
-
-
-rows_of.defvjp(lambda *inputs: (rows_of(*inputs), inputs), _gradient_of_table)
+    """`table[index]`, with a gradient that is a matrix product on an accelerator, and so repeats exactly."""
+    table = jnp.asarray(table)
+    if jax.default_backend() == "cpu":
+        return table[index]
+    rows = jax.custom_jvp(lambda table, index: table[index])
+    rows.defjvps(lambda tangent, _, table, index: jax.nn.one_hot(index, len(table)) @ tangent, None)
+    return rows(table, index)

@@ -119,14 +119,14 @@ def clamp(
     strength: float | Array | PerRide = 1.0,
 ) -> Edit:
     """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
-    return Edit(_project, {**_plane(directions, unit=True), "value": value, "centre": centre, "strength": strength})
+    return Edit(projection, {**_plane(directions, unit=True), "value": value, "centre": centre, "strength": strength})
 
 
 def project_out(
     *, directions: Directions, centre: Vector | float | PerRide = 0.0, strength: float | Array | PerRide = 1.0
 ) -> Edit:
     """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
-    return Edit(_project, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
+    return Edit(projection, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
 
 
 @full_precision()
@@ -141,7 +141,7 @@ def _plane(directions: Directions, unit: bool) -> dict[str, Any]:
     return {"directions": rows, "inverse": jnp.linalg.pinv(rows)}
 
 
-def _project(
+def projection(
     h: Vector, at: At, *, directions: Array, inverse: Array, value: Array, centre: Array, strength: Array
 ) -> Vector:
     return h + strength * inverse @ (jnp.asarray(value) - directions @ (h - centre))

@@ -124,7 +124,10 @@ class Hook(Pytree):
         """With its function as it is at this moment, for activations of this shape."""
         mine = map_per_ride(lambda marked: jax.eval_shape(_first_row, marked.values), self.settings)
         h, at = jax.ShapeDtypeStruct(shape, jnp.float32), At(State.shaped().node, State.shaped())
-        return self.replace(traced=trace(lambda h, at, settings: self.function(h, at, **settings), h, at, mine))
+        traced = trace(lambda h, at, settings: self.function(h, at, **settings), h, at, mine)
+        # As a new object, a function with a derivative of its own never shares one that JAX has traced before.
+        function = functools.partial(self.function) if traced.code.facts.own_derivative else self.function
+        return self.replace(function=function, traced=traced)
 
     def call(self, h: Array, at: At) -> Any:
         assert self.traced is not None, "bound() comes first"

@@ -84,12 +84,12 @@ def _while(equation: Any, inputs: list[Any]) -> Watched:
 
     def tested(carry: list[Any], broken: Array) -> tuple[list[Any], Array, Array]:
         (going,), flag = _run(test, *inputs[:first], *carry)
-        return carry, going, broken | flag
+        return carry, jnp.asarray(going), broken | flag
 
     def turn(state: tuple[list[Any], Array, Array]) -> tuple[list[Any], Array, Array]:
         carry, going, broken = state  # under `vmap`, `going` has an entry for each lane
         made, flag = _run(body, *inputs[first:second], *carry)
-        kept = [jnp.where(going.T, new.T, old.T).T for new, old in zip(made, carry, strict=True)]
+        kept = [jnp.where(going.T, jnp.transpose(new), old.T).T for new, old in zip(made, carry, strict=True)]
         return tested(kept, broken | flag)
 
     carry, _, broken = jax.lax.while_loop(lambda state: state[1].any(), turn, tested(inputs[second:], jnp.array(False)))

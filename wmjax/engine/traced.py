@@ -57,6 +57,7 @@ class Facts(NamedTuple):
     sha256: str
     largest_step: int  # the most bytes that one operation puts out; for a rollout its loop, which holds the cache
     calls_python: bool
+    own_derivative: bool  # a rule that is not JAX's, and which the hash cannot see
     names: frozenset[str]  # that `checkpoint_name` gave to values, at any depth
 
 
@@ -134,7 +135,7 @@ def _walk(jaxpr: Any, constants: list[Any]) -> Facts:
     """The printed jaxpr would not do: it leaves out constants, holds addresses, and takes seconds to make."""
     number: dict[Any, Any] = {variable: place for place, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
     lines: list[Any] = [[_described(x) for x in constants], [_typed(variable.aval) for variable in number]]
-    largest, calls_python, names = 0, False, frozenset[str]()
+    largest, calls_python, own_derivative, names = 0, False, False, frozenset[str]()
 
     def named(atoms: list[Any]) -> list[Any]:
         return [(_typed(x.aval), _described(x.val)) if isinstance(x, Literal) else number[x] for x in atoms]
@@ -145,9 +146,16 @@ def _walk(jaxpr: Any, constants: list[Any]) -> Facts:
         inner = list(map(facts_of, programs_in(equation)))
         largest = max([largest, n_bytes([x.aval for x in equation.outvars]), *(each.largest_step for each in inner)])
         calls_python |= "callback" in equation.params or any(each.calls_python for each in inner)
+        own_derivative |= _has_own_derivative(equation) or any(each.own_derivative for each in inner)
         names = names.union(names_given_by(equation))
     lines += [named(jaxpr.outvars), uuid.uuid4() if calls_python else None]  # what Python will do cannot be compared
-    return Facts(_hashed(lines), largest, calls_python, names)
+    return Facts(_hashed(lines), largest, calls_python, own_derivative, names)
+
+
+def _has_own_derivative(equation: Any) -> bool:
+    if equation.primitive.name not in ("custom_jvp_call", "custom_vjp_call"):
+        return False
+    return jax.__path__[0] not in equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
 
 
 def names_given_by(equation: Any) -> set[str]:

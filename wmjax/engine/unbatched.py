@@ -23,5 +23,5 @@ def _over_lanes(axis_size: int, in_batched: list[bool], flags: Array) -> tuple[A
 
 
 def if_anywhere(flags: Bool[Array, "..."], work: Callable[[], Array], otherwise: Array) -> Array:
-    """For light work that is also right where no flag is set. A branch would make an accelerator wait for the host."""
+    """For light work that masks its own result. A branch would make an accelerator wait for the host."""
     return jax.lax.cond(anywhere(flags), work, lambda: otherwise) if jax.default_backend() == "cpu" else work()

@@ -1,5 +1,6 @@
 """Tracking: is the position worked out from earlier positions? (Figs. 2a, 15)"""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -39,7 +40,7 @@ def _erase(h: Float[Array, "width"], at: At, *, eraser: _Eraser, last_erased: Ar
     return h - erased * ((h - mean) @ eraser.projectors[at.layer])
 
 
-def _trial(taxi: Taxi, rides: Rides, eraser: _Eraser, read_layer: Array, window: Array) -> dict[str, Array]:
+def _trial(taxi: Taxi, rides: Rides, eraser: _Eraser, read_layer: int, window: Array) -> dict[str, Array]:
     erase = _erase(eraser=eraser, last_erased=per_ride(rides.n_moves - window)).at(every_layer(taxi))
     (correct,) = read(taxi, rides, [eraser.places.decodes(intersection).at(read_layer)], edits=[erase])
     return {"decoded": correct[jnp.arange(len(rides)), rides.length - 1, 0]}
@@ -56,9 +57,8 @@ def erase_past(study: Study, rides: Rides, erased: Erased, windows: Iterable[int
 
     projectors = np.stack([projector(layer) for layer in every_layer(study.taxi)])
     eraser = _Eraser(projectors, features.moves, features.places, keeps_move=erased != "moves")
-    return sweep(
-        _trial, study.taxi, rides, shared={"eraser": eraser, "read_layer": decode_layer(study)}, window=windows
-    )
+    trial = functools.partial(_trial, read_layer=decode_layer(study))
+    return sweep(trial, study.taxi, rides, shared={"eraser": eraser}, window=windows)
 
 
 def rides_cut_between(study: Study, shortest: int, longest: int, n: int) -> Rides:

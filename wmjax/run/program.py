@@ -91,17 +91,25 @@ def compile_once(code: Code, n_shared: int, devices: Mesh) -> tuple[Any, int]:
     return compiled, runtime.bytes_taken(compiled)
 
 
-def fitted(plan: Callable[[int], tuple[int, Sequence[Program], Plan]], most: int, lanes: int, asked: bool) -> Plan:
+def fitted(
+    plan: Callable[[int], tuple[int, Sequence[Program], Plan]],
+    most: int,
+    lanes: int,
+    *,
+    asked: bool,
+    held: int = 0,
+) -> Plan:
     """The largest plan that leaves room to spare, unless its size was `asked` for; or else a refusal.
 
     `plan(most)` gives its number of rows, its programs and itself. The traced program rules out most sizes that
-    are too large, and the compiler's own analysis has the last word.
+    are too large, and the compiler's own analysis has the last word. `held` is what stays on the device, if
+    that is more than one program reads.
     """
     memory = hosts.agreed(float(runtime.device_bytes()))
     while True:
         rows, programs, result = plan(most)
         shared = max(each.shared_bytes for each in programs)
-        room = (memory - shared) / lanes * (1 if asked or rows == 1 else runtime.memory_share())
+        room = (memory - max(shared, held)) / lanes * (1 if asked or rows == 1 else runtime.memory_share())
         needed = max(each.estimate for each in programs) - shared
         if needed <= room:
             needed = hosts.agreed(float(max(each.bytes_taken for each in programs) - shared))
@@ -109,10 +117,15 @@ def fitted(plan: Callable[[int], tuple[int, Sequence[Program], Plan]], most: int
             return result
         if asked or rows == 1 or room <= 0:
             raise InputError(
-                f"the job needs about {shared / 1e9:,.1f} GB for the model and settings and "
+                f"the job needs about {max(shared, held) / 1e9:,.1f} GB for the model and settings and "
                 f"{needed / 1e9:,.1f} GB for each batch of {rows:,}; the device has {memory / 1e9:,.1f} GB"
             )
         most = max(1, int(0.95 * rows * room / needed))
+
+
+def distinct_data(tree: Any) -> dict[int, Any]:
+    """By `id`: several edits and readouts often hold one array."""
+    return {id(x): x for x in data_of(tree)}
 
 
 _replicas: dict[int, jax.Array] = {}  # by the `id` of an array that is still alive
@@ -120,7 +133,7 @@ _replicas: dict[int, jax.Array] = {}  # by the `id` of an array that is still al
 
 def placed(trees: Sequence[Any]) -> list[list[jax.Array]]:
     """The data of each tree, on every device. A JAX array, which cannot change, is copied once in its life."""
-    everywhere, arrays = NamedSharding(mesh(), _EVERYWHERE), {id(x): x for x in data_of(trees)}
+    everywhere, arrays = NamedSharding(mesh(), _EVERYWHERE), distinct_data(trees)
     new = jax.device_put({key: x for key, x in arrays.items() if key not in _replicas}, everywhere, may_alias=True)
     for key, replica in new.items():
         if isinstance(arrays[key], jax.Array) and replica is not arrays[key]:

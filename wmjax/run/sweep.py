@@ -15,12 +15,12 @@ from wmjax import hosts, progress
 from wmjax.engine.nan_watch import ADVICE
 from wmjax.errors import InputError, require_between
 from wmjax.model import Taxi, load
-from wmjax.pytree import take
+from wmjax.pytree import n_bytes, take
 from wmjax.run import seating, store
 from wmjax.run.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
 from wmjax.run.batches import Crew
 from wmjax.run.grid import Grid
-from wmjax.run.program import Program, fitted, placed
+from wmjax.run.program import Program, distinct_data, fitted, placed
 from wmjax.run.trial import BoundTrial, Prepare, Trial
 
 _CPU_ROWS = 1024  # cells × items in one call
@@ -129,20 +129,29 @@ def _run_parts(
     columns = dict(zip(bound.mapped, map(np.ravel, np.meshgrid(*bound.mapped.values(), indexing="ij")), strict=True))
 
     crew = Crew.of(bound.taxi)
-    plan = fitted(functools.partial(_plan, bound, crew), rows or crew.enough_rows(_CPU_ROWS), crew.lanes, bool(rows))
+    most, held = rows or crew.enough_rows(_CPU_ROWS), n_bytes(distinct_data((bound.taxi, bound.variants)))
+    plan = fitted(functools.partial(_plan, bound, crew), most, crew.lanes, asked=bool(rows), held=held)
     chunks = seating.in_batches(seating.singly(places.shape[1]), plan.n_cells)
     calls = [_Call(variant, each, (each != seating.EMPTY).sum()) for variant in range(len(places)) for each in chunks]
-    longest = min(len(calls), _CALLS_A_PART) * plan.n_cells
+    longest, items_at_once = min(len(calls), _CALLS_A_PART) * plan.n_cells, crew.devices * plan.n_items
+    kept: dict[int, Any] = {}
     taxi, *variants = placed([bound.taxi, *bound.variants])
 
     def cells_of(part: _Part) -> np.ndarray:
         return np.concatenate([places[call.variant, call.rows[: call.n_real]] for call in part.calls])
 
-    @functools.lru_cache(crew.lanes)
     def prepared(start: int) -> Any:
-        item_rows = np.minimum(start + np.arange(crew.devices * plan.n_items), bound.n_items - 1)
-        batches = take(bound.items, item_rows.reshape(crew.devices, -1))
-        return batches if plan.prepare is None else plan.prepare(taxi, batches)
+        """Kept for the batch's other parts. Those of the wave before go first, as they may be as large as a cache."""
+        for earlier in [each for each in list(kept) if each <= start - crew.calls_at_once * items_at_once]:
+            kept.pop(earlier, None)
+        if (batches := kept.get(start)) is None:
+            item_rows = np.minimum(start + np.arange(items_at_once), bound.n_items - 1)
+            batches = take(bound.items, item_rows.reshape(crew.devices, -1))
+            batches, broken = (batches, False) if plan.prepare is None else plan.prepare(taxi, batches)
+            if np.any(broken):
+                raise InputError(f"the activations are NaN in prepare, for {bound.taxi.card.name}; {ADVICE}")
+            kept[start] = batches
+        return batches
 
     def work(part: _Part) -> dict[str, np.ndarray]:
         batches, made = prepared(part.items.start), []
@@ -155,7 +164,7 @@ def _run_parts(
         # Hosts can only exchange parts of one shape.
         return jax.tree.map(lambda *x: np.resize(np.concatenate(x), (longest, *x[0].shape[1:])), *made)
 
-    parts = _parts(bound.n_items, crew.devices * plan.n_items, calls, crew.calls_at_once)
+    parts = _parts(bound.n_items, items_at_once, calls, crew.calls_at_once)
     parts = [each for each in parts if not done[cells_of(each), each.items].all()]
     for part, values in zip(parts, progress.track(crew.in_parallel(work, parts), "Sweeping", len(parts)), strict=True):
         cells, n_items = cells_of(part), part.items.stop - part.items.start

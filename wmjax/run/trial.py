@@ -67,6 +67,9 @@ class BoundTrial:
     def _prepare(self, taxi: Taxi, items: Any) -> Any:
         return items if self.prepare is None else self.prepare(taxi, items)
 
+    def _watched_prepare(self, taxi: Taxi, items: Any) -> tuple[Any, Any]:
+        return nan_watch.watch(trace(self._prepare, taxi, items), taxi, items)
+
     def _trace(self, taxi: Taxi, batch: Any, settings: Settings, numbers: Settings | None = None) -> Traced:
         """Of one cell. `numbers` stand in for traced settings."""
 
@@ -93,8 +96,8 @@ class BoundTrial:
     def programs(self, n_devices: int, n_items: int, n_cells: int) -> tuple[Program | None, list[Program]]:
         """That of `prepare`, and the trial's for each variant."""
         items, cells = shapes_of_rows(self.items, n_devices, n_items), shapes_of_rows(self.mapped, n_devices, n_cells)
-        prepare = None if self.prepare is None else Program.of(self.prepare, self.taxi, items)
-        batches = items if prepare is None else prepare.traced.result, cells
+        prepare = None if self.prepare is None else Program.of(self._watched_prepare, self.taxi, items)
+        batches = items if prepare is None else prepare.traced.result[0], cells
         return prepare, self._by_variant(lambda variant: Program.of(self._cells, (self.taxi, variant), batches))
 
     def _trace_prepare(self) -> Traced:
