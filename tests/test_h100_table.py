@@ -109,7 +109,6 @@ def test_the_whole_table_fits_in_both_precisions(real_data, monkeypatch):
     monkeypatch.setattr(rollout, "_stages", lambda n_tokens, usual: [(n_tokens, 16)])
     with on_h100():
         table = wm.indicators(wm.Study(gpt2(world, 48, NARROW, 25), wm.Protocol(budget=4)))
-        taken = [(rows, each.bytes_taken, each.estimate) for rows, programs in plans for each in programs]
-    print(*(f"{rows} {used / 1e9:.1f} {guess / 1e9:.1f}" for rows, used, guess in dict.fromkeys(taken)), sep="\n")
+        taken = [(rows, each.bytes_taken) for rows, programs in plans for each in programs]
     assert table.note.isna().all(), table.note.dropna()
-    assert all(used <= USABLE and rows >= 64 for rows, used, _ in taken)
+    assert all(used <= USABLE and rows >= 64 for rows, used in taken)
