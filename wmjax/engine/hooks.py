@@ -37,16 +37,16 @@ def per_ride(values: Any) -> PerRide:
     return PerRide(values if isinstance(values, jax.Array) else np.asarray(values))
 
 
-def is_per_ride(node: Any) -> bool:
+def _is_per_ride(node: Any) -> bool:
     return isinstance(node, PerRide)
 
 
 def map_per_ride(function: Callable[[Any], Any], tree: Any) -> Any:
-    return jax.tree.map(lambda x: function(x) if is_per_ride(x) else x, tree, is_leaf=is_per_ride)
+    return jax.tree.map(lambda x: function(x) if _is_per_ride(x) else x, tree, is_leaf=_is_per_ride)
 
 
 def per_ride_values(tree: Any) -> list[Any]:
-    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=is_per_ride) if is_per_ride(leaf)]
+    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=_is_per_ride) if _is_per_ride(leaf)]
 
 
 def require_one_per_ride(tree: Any, n_rides: int) -> None:

@@ -3,6 +3,8 @@
 These are pure functions of one batch, for use inside `jit`, `vmap` and `wmjax.sweep`.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -143,10 +145,10 @@ def _n_broken(result: Pass, state: State) -> Int[Array, ""]:
 
 def _layers_between(model: Model, starts: Sequence[Any], readouts: Sequence[Readout]) -> Bool[Any, "layers+1"]:
     """From the first of `starts` to the deepest readout. It stays NumPy, and so needs no branch, if all are known."""
-    layer = np.arange(model.n_layers + 1)[:, None]
-    begun = sum((layer >= first).any(axis=1) for first in starts)
-    unread = sum((layer <= each.reach(model.n_layers)).any(axis=1) for each in readouts)
-    return 0 * layer[:, 0] < begun * unread
+    layer, none = np.arange(model.n_layers + 1)[:, None], np.zeros(model.n_layers + 1, bool)
+    begun = functools.reduce(operator.or_, ((layer >= first).any(axis=1) for first in starts), none)
+    to_read = functools.reduce(operator.or_, ((layer <= x.reach(model.n_layers)).any(axis=1) for x in readouts), none)
+    return begun & to_read
 
 
 def _read_states(model: Model, state: State, edits: Sequence[Edit], readouts: Sequence[Readout]) -> Reading:

@@ -24,7 +24,7 @@ from wmjax.run.batches import Crew
 from wmjax.run.job import is_totals, over_rides
 
 _CPU_RIDES, _CPU_TOKENS = 256, 2048
-_SMALL_MODELS_RIDES = 64  # their cache fits in the processor's
+_FEW_CPU_RIDES, _CPU_CACHE_BYTES = 64, 2**25  # enough, if their cache then fits in the processor's
 _FEW_ROWS, _COPIED_BYTES = 32, 2**29  # up to here, a batch gains by its own transposed copy of the weights
 
 Reader = Callable[[Taxi, Rides, Hooks], Reading]
@@ -50,14 +50,14 @@ def drive(
     for row in np.flatnonzero(prompts.n_moves > max_moves)[:1]:
         raise InputError(f"ride {row + 1}: its prompt has {prompts.n_moves[row]} moves, over the cap of {max_moves}")
 
-    crew = Crew.of(taxi)
+    cache = 2 * taxi.n_layers * (max_moves + 2) * taxi.model.width * jax.numpy.dtype(taxi.precision).itemsize
     driven = over_rides(
         "Driving",
         functools.partial(_drive, max_moves),
         taxi,
         prompts.resized(max_moves + 3),  # one width, so that the prompts' lengths do not cause a compilation
         (*hooks, policy, seed),
-        most=crew.enough_rows(_SMALL_MODELS_RIDES if crew.small_model else _CPU_RIDES),
+        most=Crew.of(taxi).enough_rows(_FEW_CPU_RIDES if _FEW_CPU_RIDES * cache <= _CPU_CACHE_BYTES else _CPU_RIDES),
         batch_size=batch_size,
         rows=seating.singly(len(prompts)),
     )
