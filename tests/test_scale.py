@@ -17,6 +17,8 @@ from wmjax.pytree import checksum
 
 from .builders import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 # A fed dataset with NextLat, and walks drawn on the device with a batch that 4 devices do not divide.
 FED = {"data": "noisy-shortest-paths", "objective": "nextlat", "batch": 16}
 DRAWN = {"batch": 10}
@@ -72,8 +74,6 @@ import jax, wmjax
 wmjax.runtime.set_up()
 assert (jax.process_count(), jax.local_device_count()) == ({processes}, {devices})
 from tests.test_scale import job
-
-pytestmark = pytest.mark.slow
 job({str(folder)!r}, {str(out)!r})
 """
     hosts = [f"127.0.0.1:{port},{processes},{index}" if processes > 1 else "" for index in range(processes)]
