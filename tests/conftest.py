@@ -23,7 +23,7 @@ LONG_WORK = ["experiments", "docs", "known_answers", "explorer", "failures", "tr
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that neither worker is left with one at the end."""
-    slow = ["h100_table", "h100", *LONG_WORK, "scale", "transformers", "benchmarks"]
+    slow = ["h100_table", "benchmarks", "h100", *LONG_WORK, "scale", "transformers"]
     place = {f"test_{name}": index for index, name in enumerate(slow)}
     items.sort(key=lambda item: place.get(item.path.stem, len(slow)))
 
