@@ -35,7 +35,7 @@ def attend_in_training(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides
     """cuDNN's kernel, where there is one, never stores the scores, which are over half of a step's memory traffic."""
     device, (_, n_tokens, _, head_width) = jax.local_devices()[0], q.shape
     has_kernel = "cuda" in device.client.platform_version.lower() and float(device.compute_capability) >= 8
-    # Past one tile of keys, the kernel adds up its gradients in an order that differs from run to run.
+    # Past one tile of keys, the kernel may add up its gradients in an order that differs from run to run.
     if not (has_kernel and q.dtype == jnp.bfloat16 and head_width % 8 == 0 and max(n_tokens, head_width) <= _TILE):
         return attend_causally(q, k, v, position)[0]
 

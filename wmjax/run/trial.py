@@ -100,7 +100,8 @@ class BoundTrial:
         batches = items if prepare is None else prepare.traced.result[0], cells
         return prepare, self._by_variant(lambda variant: Program.of(self._cells, (self.taxi, variant), batches))
 
-    def _trace_prepare(self) -> Traced:
+    @functools.cached_property
+    def _traced_prepare(self) -> Traced:
         return trace(self._prepare, self.taxi, shapes_of_rows(self.items, 2))
 
     def _cell(self, variant: Settings) -> Settings:
@@ -113,7 +114,7 @@ class BoundTrial:
         The trial is traced with each axis's lowest and highest value as plain numbers, so that a layer out of
         range raises here: under `vmap` it could not.
         """
-        batch, cases = self._trace_prepare().result, {}
+        batch, cases = self._traced_prepare.result, {}
         for variant, extreme in itertools.product(self.variants, (np.min, np.max)):
             numbers = {name: value for name, value in variant.items() if np.isscalar(value)}
             numbers |= {name: extreme(values) for name, values in self.mapped.items()}
@@ -127,7 +128,7 @@ class BoundTrial:
 
     def settings(self, layout: store.Layout) -> dict[str, str]:
         """All that decides the results. The trial is traced at one size, so that any batch size can go on."""
-        prepare = self._trace_prepare()
+        prepare = self._traced_prepare
         traced = [prepare, *self._by_variant(lambda each: self._trace(self.taxi, prepare.result, self._cell(each)))]
         if any(each.code.facts.calls_python for each in traced):
             raise InputError("a trial that calls back into Python cannot be compared with a stored one; drop out=")

@@ -51,8 +51,8 @@ def train(
     with hosts.locked(folder / ".lock", "training run"):
         taxi = jax.device_get(checkpoint.load(folder, world=world))  # the trainer has the device's copy
         settled = run.stored_recipe(taxi, folder, recipe, corpus)
-        taxi = _with_history(taxi, budget=budget.as_dict() or taxi.card.history["budget"])
-        taxi = _with_history(taxi, recipe=dataclasses.asdict(settled))
+        total = budget.as_dict() or taxi.card.history["budget"]
+        taxi = _with_history(taxi, budget=total, recipe=dataclasses.asdict(settled))
         if taxi.card.history["steps"]:  # another run got the lock first, and its place in the rides counts
             supply = None
         return _resume(taxi, folder, settled, lambda: supply or run.supply(taxi, settled, corpus), checkpoint_seconds)
