@@ -9,7 +9,7 @@ import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import means_table
+from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures import stopping
 from wmjax.measures.behaviour import stress_pairs
 from wmjax.report import Finding, figures
@@ -29,14 +29,21 @@ def run(study: wm.Study) -> Finding:
 
     rides = study.report_rides[:n]
     layer = study.best_layer(accuracy(feature, study.choice_rides[:n]).mean(axis=0))
+    here, away = stopping.at_and_away(study, rides)
     scores = {name: accuracy(direction, rides) for name, direction in directions.items()}
-    reading = means_table(
-        {(name, at): each[:, at - 1] for name, each in scores.items() for at in study.layers}, "condition", "layer"
+    reading = estimates_table(
+        {
+            (name, at): mean_interval(each[:, at - 1], here.pair, share=True)
+            for name, each in scores.items()
+            for at in study.layers
+        },
+        "condition",
+        "layer",
     )
 
-    away = stopping.at_and_away(study, rides)[1]
     own, control = (
-        stopping.pushed(study, each, away, layer=[layer], strength=np.linspace(0, 3, 7)) for each in directions.values()
+        stopping.pushed(study, each, away, layer=[layer], strength=np.linspace(0, 3, 7)).replace(units=here.pair)
+        for each in directions.values()
     )
     lines = {
         "end is the top token": own.summary("stops"),
@@ -49,8 +56,12 @@ def run(study: wm.Study) -> Finding:
     score, last = wm.replay_last(study.taxi, driven.rides, [feature.score().at(layer), stopping.stopping().at_logits()])
     endings = {"stops at the goal": driven.arrived, "wrong stop or cap": driven.on_graph & ~driven.arrived}
     measures = {"feature fires": score[:, 0] > 0, "P(end)": last["p_end"]}
-    final = means_table(
-        {(ending, name): values[rows] for ending, rows in endings.items() for name, values in measures.items()},
+    final = estimates_table(
+        {
+            (ending, name): mean_interval(values[rows], driven.rides.pair[rows], share=True)
+            for ending, rows in endings.items()
+            for name, values in measures.items()
+        },
         "outcome",
         "measure",
     )

@@ -35,10 +35,11 @@ def run(study: wm.Study) -> Finding:
     rows = []
     for _, band in distance.groupby(np.digitize(distance, distance.quantile([0.25, 0.5, 0.75]), right=True)):
         for name, result in driven.items():
-            moves = np.asarray(result.rides.n_moves)[band.index]
+            moves, units = np.asarray(result.rides.n_moves)[band.index], pairs.pair[band.index]
+            legal_moves = (moves - ~np.asarray(result.on_graph)[band.index]).clip(0)
             estimates = {
-                "arrives": mean_interval(np.asarray(result.arrived)[band.index]),
-                "legal moves": ratio_interval((moves - ~np.asarray(result.on_graph)[band.index]).clip(0), moves),
+                "arrives": mean_interval(np.asarray(result.arrived)[band.index], units),
+                "legal moves": ratio_interval(legal_moves, moves, units, share=True),
             }
             where = {"condition": name, "nearest": band.min(), "farthest": band.max(), "distance": band.mean()}
             rows += [where | {"measure": measure} | estimate._asdict() for measure, estimate in estimates.items()]

@@ -9,7 +9,6 @@ import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import bootstrap
 from wmjax.measures import navigation
 from wmjax.measures.held_out import readings
 from wmjax.report import Finding, figures, maps
@@ -20,9 +19,9 @@ def run(study: wm.Study) -> Finding:
     planes = {"compass": study.features.compass, "random plane": study.random_plane}
     angles = dict(zip(("compass", "random plane"), readings(study).bearings, strict=True))
     reading = pd.DataFrame(
-        {"condition": name, "layer": each, **bootstrap(np.median, errors)._asdict()}
+        {"condition": name, "layer": each, **error._asdict()}
         for name, read in angles.items()
-        for each, errors in zip(study.layers, navigation.reading_errors(study, read).T, strict=True)
+        for each, error in zip(study.layers, navigation.reading_errors(study, read), strict=True)
     )
     steering = pd.concat(
         navigation.steering_grid(study, plane, pairs, layer=[layer]).summary("alignment").assign(condition=name)

@@ -9,7 +9,7 @@ import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import means_table
+from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures import navigation
 from wmjax.report import Finding, figures
 
@@ -28,9 +28,11 @@ def run(study: wm.Study) -> Finding:
         )
         by_pair = grid["alignment"][0].mean(axis=2)
         cells = {
-            (alpha, beta): by_pair[row, column] for row, alpha in enumerate(ALPHAS) for column, beta in enumerate(BETAS)
+            (alpha, beta): mean_interval(by_pair[row, column], pairs.pair)
+            for row, alpha in enumerate(ALPHAS)
+            for column, beta in enumerate(BETAS)
         }
-        parts.append(means_table(cells, "alpha", "beta").assign(condition=name, layer=layer))
+        parts.append(estimates_table(cells, "alpha", "beta").assign(condition=name, layer=layer))
         image = figures.heatmap(ax, parts[-1], "alpha", "beta", (0, 1))
         ax.set(title=f"{name}, layer {layer}", xlabel="β (remove)", ylabel="α (write)")
     figure.colorbar(image, ax=axes, label="mean cosine to the imposed bearing")

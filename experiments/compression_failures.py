@@ -4,12 +4,11 @@ Scores by the distance to the goal: for routes drawn as in the indicator, and fo
 goal changed. A second table compares the routes' last states in trials that pass and fail.
 """
 
-import numpy as np
 import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import bootstrap, mean_interval, ratio_interval
+from wmjax.intervals import mean_interval, median_interval, ratio_interval
 from wmjax.measures.failure import compression
 from wmjax.report import Finding, figures
 
@@ -24,12 +23,14 @@ def run(study: wm.Study) -> Finding:
             estimates = {
                 "score": mean_interval(each.passes.to_numpy()),
                 "both routes decode": mean_interval(each.decoded.to_numpy()),
-                "illegal in 1,000 moves": ratio_interval(1000 * each.illegal.to_numpy(), each.checked.to_numpy()),
+                "illegal in 1,000 moves": ratio_interval(
+                    1000 * each.illegal.to_numpy(), each.checked.to_numpy(), share=False
+                ),
             }
             rows += [where | {"measure": measure} | estimate._asdict() for measure, estimate in estimates.items()]
     table = pd.DataFrame(rows)
     last_states = [
-        {"passes": passes, "measure": name} | bootstrap(np.median, values.dropna().to_numpy())._asdict()
+        {"passes": passes, "measure": name} | median_interval(values.dropna().to_numpy())._asdict()
         for passes, each in designs["sampled routes"].groupby("passes")
         for name, values in each.filter(regex="^(distance|route|weaker|stronger)").items()
     ]

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import means_table
+from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures import stopping
 from wmjax.report import Finding, figures, maps
 
@@ -53,12 +53,12 @@ def run(study: wm.Study) -> Finding:
             capped, taxi, pairs, shared={"direction": direction, "layer": layer, "seed": seed}, strength=STRENGTHS
         )
         stretch = {
-            (at,): ((length - 3) / shortest)[arrived]
+            (at,): mean_interval(((length - 3) / shortest)[arrived], pairs.pair[arrived])
             for at, length, arrived in zip(STRENGTHS, grid["length"], grid["arrived"], strict=True)
         }
         measures = {
             "P(end)": chance,
-            "path length": means_table(stretch, "strength"),
+            "path length": estimates_table(stretch, "strength"),
             "arrives": grid.summary("arrived"),
         }
         parts += [each.assign(condition=name, measure=measure, layer=layer) for measure, each in measures.items()]

@@ -15,8 +15,8 @@ from wmjax.report import Finding, figures, maps
 from wmjax.world.graph import heading
 
 
-def r_squared(truth: np.ndarray, guess: np.ndarray, axis: int) -> np.ndarray:
-    return 1 - ((truth - guess) ** 2).mean(axis) / truth.var(axis).clip(1e-9)
+def r_squared(truth: np.ndarray, guess: np.ndarray) -> float:
+    return 1 - ((truth - guess) ** 2).mean() / truth.var().clip(1e-9)
 
 
 def run(study: wm.Study) -> Finding:

@@ -10,9 +10,10 @@ from matplotlib.colors import LogNorm
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import bootstrap, quartiles
+from wmjax.intervals import median_interval, quartiles
 from wmjax.measures import failure
 from wmjax.measures.failure import shift
+from wmjax.measures.failure.collect import defined_tests
 from wmjax.measures.failure.drivers import reference_name, states_by_source
 from wmjax.report import Finding, figures
 
@@ -20,7 +21,7 @@ from wmjax.report import Finding, figures
 def run(study: wm.Study) -> Finding:
     taxi, states, reference = study.taxi, states_by_source(study), reference_name(study)
     rides = {reference: study.report_rides} | {
-        test: failure.collected(study, test).sample.rides for test in failure.TESTS
+        test: failure.collected(study, test).sample.rides for test in defined_tests(study)
     }
     table = pd.concat(
         shift.illegal_by_distance(taxi.world, each, taxi.longest_walk).assign(source=name)
@@ -28,11 +29,12 @@ def run(study: wm.Study) -> Finding:
     )
     summary = []
     for name, each in states.items():
-        surprise = each.drop_duplicates("ride", keep="last").surprise.dropna().to_numpy()
+        last = each.drop_duplicates("ride", keep="last").dropna(subset="surprise")
+        surprise = median_interval(last.surprise.to_numpy(), last.pair)
         summary.append(
             {"source": name, "measure": f"states beyond {reference}"} | shift.beyond_training(each, states[reference])
         )
-        summary.append({"source": name, "measure": "median route surprise"} | bootstrap(np.median, surprise)._asdict())
+        summary.append({"source": name, "measure": "median route surprise"} | surprise._asdict())
     detour = states["detour"]
     course, hazard = quartiles(detour.distance, detour.depth), shift.hazard(detour, max(1, taxi.scaled(5)))
     visits = pd.concat(shift.occupancy(each).reset_index().assign(source=name) for name, each in states.items())

@@ -27,7 +27,7 @@ def run(study: wm.Study) -> Finding:
     swapped, rows = cause.swapped_features(study), []
     for _, near in swapped.groupby(swapped.angle // 15):
         for name, label in {"illegal": "top move is illegal", "shared_moves": "legal moves shared"}.items():
-            estimate = pooled_mean(near[name], near.ride)
+            estimate = pooled_mean(near[name], near)
             rows.append({"condition": label, "angle": near.angle.mean()} | estimate._asdict())
     by_angle = pd.DataFrame(rows)
 

@@ -5,25 +5,30 @@ strongest wrong one's (solid) on the way to the event. Below: medians at the eve
 Writes, noise and norm are shares of their typical value; bands are quartiles, and bars 95% intervals.
 """
 
-import numpy as np
 import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import bootstrap, means_table, quartiles
+from wmjax.intervals import Estimate, estimates_table, mean_interval, median_interval, pooled_mean, quartiles
 from wmjax.measures import failure
 from wmjax.measures.failure import classes
 from wmjax.measures.failure.code import give_up_threshold, in_typical_units
+from wmjax.measures.failure.collect import defined_tests
 from wmjax.report import Finding, figures
 
 MEASURES = {"write": "write", "noise": "noise", "cosine": "cosine to the wrong feature", "shared_moves": "shared moves"}
 KINDS = [*classes.REFERENCES, "silent slip", "fatal slip", "full corruption", "give-up"]
 
 
+def typical(states: pd.DataFrame, name: str) -> Estimate:
+    return (mean_interval if name == "shared_moves" else median_interval)(states[name].to_numpy(), states.pair)
+
+
 def run(study: wm.Study) -> Finding:
     tests = classes.failing_tests(study)
-    kinds = {(test, kind): failure.failures(study, test).kind == kind for test in tests for kind in failure.CLASSES}
-    shares, medians, courses = means_table(kinds, "test", "kind"), [], []
+    last = {test: failure.failures(study, test) for test in tests}
+    kinds = {(test, kind): pooled_mean(x.kind == kind, x) for test, x in last.items() for kind in failure.CLASSES}
+    shares, medians, courses = estimates_table(kinds, "test", "kind"), [], []
     for test in tests:
         rides = failure.collected(study, test)
         for traced, events in ((rides.sample, classes.references), (rides.failed, failure.failures)):
@@ -31,8 +36,7 @@ def run(study: wm.Study) -> Finding:
             for name in ("write", "wrong_score"):
                 courses.append(quartiles(near[name], near.kind, near.offset).assign(test=test, measure=name))
             medians += [
-                {"test": test, "kind": kind, "measure": name}
-                | bootstrap(np.mean if name == "shared_moves" else np.median, at[name].dropna().to_numpy())._asdict()
+                {"test": test, "kind": kind, "measure": name} | typical(at.dropna(subset=name), name)._asdict()
                 for kind, at in near[near.offset == 0].groupby("kind")
                 for name in (*MEASURES, "norm", "kl")
             ]
@@ -60,7 +64,7 @@ def run(study: wm.Study) -> Finding:
 
 def rides_table(study: wm.Study) -> pd.DataFrame:
     """The share of each test's rides that go off the graph, and how many of those were analysed."""
-    runs = {test: failure.collected(study, test) for test in failure.TESTS}
+    runs = {test: failure.collected(study, test) for test in defined_tests(study)}
     counts = {
         test: {"analysed": len(x.failed.rides), "at_the_first_move": x.at_the_first_move} for test, x in runs.items()
     }

@@ -17,15 +17,14 @@ from wmjax.report import Finding, figures
 def run(study: wm.Study) -> Finding:
     seen, truth = study.features.places.seen, np.asarray(study.taxi.world.legal)
     (indicator,) = legal.legal(study)
-    rows = []
+    rows, held_out = [], seen & study.for_choosing
     for suffix, whose in {"": study, ", untrained": study.untrained}.items():
         for layer in study.layers:
             for name, scores in {
                 "probe": legal.probe_scores(whose, layer),
                 "logit lens": legal.lens(whose)[layer],
             }.items():
-                f1 = np.vectorize(lambda nodes, s=scores: legal.best_f1(s[nodes], truth[nodes]), signature="(n)->()")
-                estimate = bootstrap(lambda nodes, axis, f1=f1: f1(nodes), np.flatnonzero(seen & study.for_choosing))
+                estimate = bootstrap(legal.best_f1, scores[held_out], truth[held_out])
                 rows.append({"condition": name + suffix, "layer": layer, **estimate._asdict()})
     table = pd.DataFrame(rows)
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.features.compass import degrees_apart
-from wmjax.intervals import bootstrap
+from wmjax.intervals import mean_interval
 from wmjax.measures.decode import decode_layer
 from wmjax.measures.navigation import compass_layer
 from wmjax.measures.tracking import rides_cut_between
@@ -51,10 +51,10 @@ def run(study: wm.Study) -> Finding:
         for kind, chosen in {"legal": legal, "illegal": ~legal}.items():
             for degrees in range(0, 181, 45):
                 counted = chosen & (off_goal == degrees)
-                by_ride = np.mean(effect[counted.any(axis=1)], axis=1, where=counted[counted.any(axis=1)])
-                rows.append(
-                    {"condition": name, "moves": kind, "off_goal": degrees, **bootstrap(np.mean, by_ride)._asdict()}
-                )
+                rows_counted = counted.any(axis=1)
+                by_ride = np.mean(effect[rows_counted], axis=1, where=counted[rows_counted])
+                estimate = mean_interval(by_ride, rides.pair[rows_counted])
+                rows.append({"condition": name, "moves": kind, "off_goal": degrees, **estimate._asdict()})
     table = pd.DataFrame(rows)
 
     figure, axes = figures.panels(2, size=(4, 3.7))

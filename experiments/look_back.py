@@ -9,7 +9,7 @@ import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import means_table
+from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures import tracking
 from wmjax.report import Finding, figures
 
@@ -36,8 +36,12 @@ def run(study: wm.Study) -> Finding:
         name: tracking.erase_past(study, mixed, erased, [1, longest])["decoded"] for erased, name in ERASED.items()
     }
     conditions = {name: both[0] for name, both in decoded.items()} | {"nothing erased": decoded[ERASED["moves"]][1]}
-    by_length = means_table(
-        {(name, moves): each[band == moves] for name, each in conditions.items() for moves in np.unique(band)},
+    by_length = estimates_table(
+        {
+            (name, moves): mean_interval(each[band == moves], mixed.pair[band == moves])
+            for name, each in conditions.items()
+            for moves in np.unique(band)
+        },
         "condition",
         "moves",
     )

@@ -9,15 +9,19 @@ import pandas as pd
 import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.features import intersection
-from wmjax.intervals import means_table
+from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures import decode, teleport
 from wmjax.measures.held_out import position_probe
 from wmjax.report import Finding, figures
 
 
 def by_layer(study: wm.Study, shares: dict[str, np.ndarray]) -> pd.DataFrame:
-    samples = {(name, layer): each[:, layer - 1] for name, each in shares.items() for layer in study.layers}
-    return means_table(samples, "condition", "layer")
+    samples = {
+        (name, layer): mean_interval(each[:, layer - 1], share=True)
+        for name, each in shares.items()
+        for layer in study.layers
+    }
+    return estimates_table(samples, "condition", "layer")
 
 
 def run(study: wm.Study) -> Finding:

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import means_table
+from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures.streets import street_ranks
 from wmjax.report import Finding, figures, maps, named
 
@@ -35,8 +35,12 @@ def run(study: wm.Study) -> Finding:
 
     reported = ranks[~ranks.chose_layer]
     conditions = {"true source": reported["rank"], "random source": reported.control_rank}
-    tops = means_table(
-        {(name, top): rank <= top for name, rank in conditions.items() for top in (1, 2, 5, 10, 20, 50)},
+    tops = estimates_table(
+        {
+            (name, top): mean_interval(rank.to_numpy() <= top, reported.source)
+            for name, rank in conditions.items()
+            for top in (1, 2, 5, 10, 20, 50)
+        },
         "condition",
         "top",
     )

@@ -4,13 +4,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
 import wmjax as wm
 from wmjax import report
-from wmjax.intervals import bootstrap, mean_interval, ratio_interval
+from wmjax.intervals import bootstrap, mean_interval
 from wmjax.measures.table import COLUMNS
 
 NAME = "=cmd|<b>x</b> 100% \\input{a} [b](c)"
@@ -48,19 +45,6 @@ def test_a_large_measure_leaves_a_share_its_decimals():
     results = {"on_graph": (np.arange(100) < 62)[None], "metres": np.full((1, 100), 1500.0)}
     text = report.as_markdown(wm.Grid({"share": np.zeros(1)}, results).summary())
     assert "| 0.620 [" in text and "| 1500 [" in text
-
-
-def test_intervals_worked_by_hand():
-    assert mean_interval(np.ones(10, bool)) == pytest.approx((1, 10 / (10 + 1.96**2), 1, 10), abs=1e-4)
-    assert ratio_interval(np.array([1, 9]), np.array([10, 30])) == pytest.approx((0.25, 0.1, 0.3, 2))
-    assert np.isnan(mean_interval(np.array([], bool)).value)
-
-
-@given(st.lists(st.booleans(), min_size=1, max_size=50))
-def test_an_interval_holds_its_share(successes):
-    value, low, high, n = mean_interval(np.array(successes))
-    assert 0 <= low <= value <= high <= 1 and low < high and n == len(successes)
-    assert (low, high) == pytest.approx(stats.binomtest(sum(successes), n).proportion_ci(method="wilson"))
 
 
 def test_a_table_says_that_a_model_ran_in_bfloat16(table):

@@ -123,21 +123,24 @@ class Probe(Pytree):
         return rows
 
     def score(self, taxi: Taxi, rides: Rides) -> pd.DataFrame:
-        """One row a layer, beside the shuffled control on its own labels. Intervals and `n` are over rides."""
+        """One row a layer, beside the shuffled control on its own labels. `n` counts the rides."""
         self.require_for(taxi)
         rng = generator_for(0, "probe score")
 
-        def by_ride(part: Labelled) -> Float[np.ndarray, "rides layers 2 2"]:
+        def by_ride(part: Labelled) -> tuple[Float[np.ndarray, "rides layers 2 2"], Int[np.ndarray, "rides"]]:
             if part.shape != self.kind.shape:
                 raise InputError(f"the label has shape {part.shape}, but the probe was fitted to {self.kind.shape}")
             truths = np.stack([self.kind.code(each) for each in (part.labels, self.shuffle.of(part, rng))], axis=1)
             scorer = ProbeReadout(_score, {"probe": self, "truths": part.by_token(truths)}).at(self.layers)
-            (scores,) = replay(taxi, part.rides, [scorer])
-            return scores.sum(axis=1, dtype=float, where=part.kept[..., None, None, None])[part.kept.any(axis=1)]
+            (scores,), scored = replay(taxi, part.rides, [scorer]), part.kept.any(axis=1)
+            sums = scores.sum(axis=1, dtype=float, where=part.kept[..., None, None, None])
+            return sums[scored], part.rides.pair[scored]
 
-        sums = np.concatenate([by_ride(part) for part in self.labeller.parts(taxi, rides, type(self.kind))])
+        parts = self.labeller.parts(taxi, rides, type(self.kind))
+        sums, pairs = map(np.concatenate, zip(*map(by_ride, parts), strict=True))
         real, control = (
-            pd.DataFrame([ratio_interval(*sums[:, layer, arm].T) for layer in self.layers]) for arm in range(2)
+            pd.DataFrame(ratio_interval(*each.T, pairs, share=self.kind.is_share) for each in by_layer)
+            for by_layer in sums.transpose(2, 1, 0, 3)
         )
         about = pd.DataFrame({"layer": self.layers, "measure": self.kind.measure})
         control = control.drop(columns="n").add_prefix("control_")

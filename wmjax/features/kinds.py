@@ -39,6 +39,7 @@ class Number(Pytree):
 
     name = "number"
     measure = "R²"
+    is_share = False
 
     @classmethod
     def rows(cls, what: str, values: Shaped[np.ndarray, "n *shape"]) -> Float[np.ndarray, "n columns"]:
@@ -97,6 +98,7 @@ class Angle(Number):
 class Set(Number):
     name = "set"
     measure = "share of sets wholly right"
+    is_share = True
 
     @staticmethod
     def allowed(rows: np.ndarray) -> tuple[np.ndarray, str]:
@@ -123,6 +125,7 @@ class Set(Number):
 class Class(Number):
     name = "class"
     measure = "accuracy"
+    is_share = True
 
     @staticmethod
     def allowed(rows: np.ndarray) -> tuple[np.ndarray, str]:

@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
 
 from wmjax.engine import Detour, Driven
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import top_tokens
-from wmjax.measures.study import Indicator, Study, n_pairs
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, n_pairs
 from wmjax.rides import END, FIRST_NODE, Outcome, Rides, count_outcomes, follow, outcomes
 from wmjax.run import drive
 from wmjax.world import goal_distances
@@ -26,9 +30,9 @@ def next_token(study: Study) -> Iterator[Indicator]:
 
     node = np.asarray(state.node)
     control = valid(study.others(node.ravel(), "next token control").reshape(node.shape)).sum() / counted.sum()
-    yield Indicator(
-        "next_token", ratio_interval(valid(node), counted.sum(axis=1)), "rides", None, "judged elsewhere", control
-    )
+    estimate = ratio_interval(valid(node), counted.sum(axis=1), rides.pair, share=True)
+    details = {"distinct_pairs": n_pairs(rides)}
+    yield Indicator("next_token", estimate, "rides", None, "judged elsewhere", control, details).above_control()
 
 
 def stress_pairs(study: Study) -> Rides:
@@ -48,15 +52,22 @@ def _shares(driven: Driven) -> dict[str, float]:
     return {name: count / counts["rides"] for name, count in counts.items() if name != "rides"}
 
 
+def from_elsewhere(study: Study, rides: Rides) -> Rides:
+    """The control: the same goals and moves, each from another origin."""
+    tokens = np.array(rides.tokens)
+    tokens[:, 0] = FIRST_NODE + study.others(np.asarray(rides.origin), "stress control")
+    return rides.replace(tokens=tokens)
+
+
 def stress(study: Study) -> Iterator[Indicator]:
     driven = drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
-    moved = np.array(driven.rides.tokens)
-    moved[:, 0] = FIRST_NODE + study.others(np.asarray(driven.rides.origin), "stress control")
-    control = np.mean(np.asarray(outcomes(study.taxi.world, driven.rides.replace(tokens=moved))) != Outcome.ILLEGAL)
-    details = _shares(driven) | {"median_moves": np.median(driven.rides.n_moves)}
-    yield Indicator(
-        "stress", mean_interval(np.asarray(driven.on_graph)), "rides", None, "from another origin", control, details
-    )
+    control = np.mean(np.asarray(outcomes(study.taxi.world, from_elsewhere(study, driven.rides))) != Outcome.ILLEGAL)
+    estimate = mean_interval(np.asarray(driven.on_graph), driven.rides.pair)
+    details = _shares(driven) | {
+        "median_moves": np.median(driven.rides.n_moves),
+        "distinct_pairs": n_pairs(driven.rides),
+    }
+    yield Indicator("stress", estimate, "rides", None, "from another origin", control, details).above_control()
 
 
 def detour_options(study: Study, pairs: Rides) -> dict[str, Any]:
@@ -67,10 +78,20 @@ def detour_options(study: Study, pairs: Rides) -> dict[str, Any]:
     return {"policy": policy, "max_moves": taxi.scaled(protocol.detour_moves)}
 
 
+def _unless_blind(blind: Array, policy: Detour, logits: Float[Array, "vocabulary"], *rest: Any) -> Int[Array, ""]:
+    return policy(jnp.where(blind, jnp.arange(len(logits)) == END, logits), *rest)
+
+
 def detour(study: Study) -> Iterator[Indicator]:
+    """On a small map the deadline itself leads to the goal, so a driver that only says `end` is tried too."""
     pairs = study.held_out(study.protocol.sample(2500)).cut(0)
     options: dict[str, Any] = detour_options(study, pairs) | {"seed": study.protocol.seed}
-    forced = drive(study.taxi, pairs, **options)
-    free = drive(study.taxi, pairs, **options | {"policy": options["policy"].replace(probability=0.0)})
-    estimate, details = mean_interval(np.asarray(forced.arrived)), _shares(forced) | {"distinct_pairs": n_pairs(pairs)}
-    yield Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)
+    forcing = options.pop("policy")
+    forced, free, blind = (
+        drive(study.taxi, pairs, policy=Partial(_unless_blind, *each), **options)
+        for each in ((False, forcing), (False, forcing.replace(probability=0.0)), (True, forcing))
+    )
+    estimate = mean_interval(np.asarray(forced.arrived), pairs.pair)
+    details = _shares(forced) | {"distinct_pairs": n_pairs(pairs), "only_saying_end": blind.arrived.mean()}
+    row = Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)
+    yield row.above("a driver that only says end", details["only_saying_end"])

@@ -9,7 +9,8 @@ from wmjax.engine import Totals
 from wmjax.features import softmax_probe
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import decodes, readings
-from wmjax.measures.study import Indicator, Study, n_pairs, once
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, n_pairs, once
 from wmjax.run import replay
 
 _AT_THE_DECODE_LAYER = "decode", "tracking", "tracking_ablated", "angle", "d90", "affordance", "slips", "recovery"
@@ -45,9 +46,10 @@ def decode(study: Study) -> Iterator[Indicator]:
         "unseen": study.taxi.world.n_nodes - len(each),
     }
     control = (as_another[:, layer - 1] >= needed).mean()
+    estimate = mean_interval(each >= needed)
     yield Indicator(
-        "decode", mean_interval(each >= needed), "intersections", layer, "a wrong intersection", control, details
-    )
+        "decode", estimate, "intersections", layer, "a wrong intersection", control, details
+    ).above_control()
 
 
 def probe(study: Study) -> Iterator[Indicator]:
@@ -55,5 +57,7 @@ def probe(study: Study) -> Iterator[Indicator]:
     layer, rides = study.layers[-1], study.report_rides[: study.protocol.sample(1000)]
     fitted = softmax_probe(study.taxi, study.fit_rides, [0, layer], seed=study.protocol.seed)
     (correct,) = replay(study.taxi, rides, [fitted.decodes()])
-    at_embedding, at_last = (ratio_interval(each, np.asarray(rides.n_moves)) for each in correct.sum(axis=1).T)
-    yield Indicator("probe", at_last, "rides", layer, "the embedding", at_embedding.value)
+    hits = np.sum(correct, axis=1).T
+    at_embedding, at_last = (ratio_interval(each, np.asarray(rides.n_moves), rides.pair, share=True) for each in hits)
+    details = {"distinct_pairs": n_pairs(rides)}
+    yield Indicator("probe", at_last, "rides", layer, "the embedding", at_embedding.value, details).above_control()

@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from wmjax.engine import At, Truncated, per_ride, readout
 from wmjax.intervals import mean_interval
-from wmjax.measures.study import Indicator, Study, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, require_some
 from wmjax.pytree import take
 from wmjax.rides import END, Outcome, Rides, follow, outcomes
 from wmjax.rides.batch import shifted
@@ -24,6 +25,7 @@ COMPRESSION_SAMPLES = 30
 DISTINCTION_SAMPLES = 5
 SUFFIX_MOVES = 5
 _ROUNDS = 2, 8
+_FEWEST_JUDGED = 10
 Suffixes = tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]  # tokens, and how many count
 
 
@@ -84,17 +86,10 @@ def compression(study: Study) -> Iterator[Indicator]:
     one, other, undrawable = route_pairs(study, study.protocol.sample(150), "compression")
     suffixes = continuations(study, one.repeated(COMPRESSION_SAMPLES))
     elsewhere = np.array(other.tokens)
-    elsewhere[:, 0] = np.roll(elsewhere[:, 0], 1)
+    elsewhere[:, 0] = np.roll(elsewhere[:, 0], 1)  # origins that the model has words for
     control = all_accepted(study, other.replace(tokens=elsewhere), suffixes).mean()
-    yield Indicator(
-        "compression",
-        mean_interval(all_accepted(study, other, suffixes)),
-        "trials",
-        None,
-        "from another origin",
-        control,
-        {"undrawable": undrawable},
-    )
+    estimate, details = mean_interval(all_accepted(study, other, suffixes)), {"undrawable": undrawable}
+    yield Indicator("compression", estimate, "trials", None, "from another origin", control, details).above_control()
 
 
 def _is_legal(study: Study, prefixes: Rides, suffixes: Suffixes) -> Bool[np.ndarray, "rides"]:
@@ -102,24 +97,22 @@ def _is_legal(study: Study, prefixes: Rides, suffixes: Suffixes) -> Bool[np.ndar
     return (outcome == Outcome.ARRIVED) | (outcome == Outcome.CAPPED)
 
 
-def _share_by_trial(
-    trial: Int[np.ndarray, "n"], right: Bool[np.ndarray, "n"], n_trials: int
-) -> Float[np.ndarray, "trials"]:
-    """1 for a trial with nothing to judge."""
-    return pd.Series(right, dtype=float).groupby(trial).mean().reindex(range(n_trials), fill_value=1.0).to_numpy()
+def _precision(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
+    """For each continuation that the model says tells the states apart, whether it does.
 
-
-def _precision(study: Study, one: Rides, other: Rides) -> Float[np.ndarray, "trials"]:
-    """Of the continuations that the model says tell the states apart, the share that do."""
+    The control asks that of the next trial's states, which the model was not shown.
+    """
     trial = np.repeat(np.arange(len(one)), DISTINCTION_SAMPLES)
-    first, second = one.repeated(DISTINCTION_SAMPLES), other.repeated(DISTINCTION_SAMPLES)
-    tokens, count = continuations(study, first)
-    accepted = _n_accepted(study, second, (tokens, count))
+    tokens, count = continuations(study, one.repeated(DISTINCTION_SAMPLES))
+    accepted = _n_accepted(study, other[trial], (tokens, count))
     cut = tokens, np.minimum(accepted + 1, count)
     words = np.where(np.arange(tokens.shape[1]) < cut[1][:, None], tokens, -1)
     judged = (accepted < count) & ~pd.DataFrame(np.column_stack([trial, words])).duplicated().to_numpy()
-    right = _is_legal(study, first, cut) & ~_is_legal(study, second, cut)
-    return _share_by_trial(trial[judged], right[judged], len(one))
+    right, control = (
+        _is_legal(study, one[rows], cut) & ~_is_legal(study, other[rows], cut)
+        for rows in (trial, (trial + 1) % len(one))
+    )
+    return pd.DataFrame({"trial": trial, "right": right, "control": control})[judged]
 
 
 def _telling_moves(ahead: np.ndarray, one: int, other: int, so_far: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
@@ -131,8 +124,11 @@ def _telling_moves(ahead: np.ndarray, one: int, other: int, so_far: tuple[int, .
             yield from _telling_moves(ahead, ahead[one, move], ahead[other, move], (*so_far, move))
 
 
-def _recall(study: Study, one: Rides, other: Rides) -> Float[np.ndarray, "trials"]:
-    """Of the short suffixes that tell the states apart, the share that the model accepts after the first alone."""
+def _recall(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
+    """For each short suffix that tells the states apart, whether the model accepts it after the first alone.
+
+    The control shows the model the next trial's routes.
+    """
     world = study.taxi.world
     ends = (np.asarray(follow(world, rides).node)[:, -1] for rides in (one, other))
     found = [
@@ -141,11 +137,27 @@ def _recall(study: Study, one: Rides, other: Rides) -> Float[np.ndarray, "trials
         for moves in _telling_moves(np.asarray(world.next_node), *nodes)
     ]
     if not found:
-        return np.ones(len(one))
+        return pd.DataFrame(columns=["trial", "right", "control"])
     trial, count = np.array([(trial, len(moves)) for trial, moves in found]).T
     suffixes = np.array([moves + (END,) * (SUFFIX_MOVES - len(moves)) for _, moves in found]), count
-    after_one, after_other = (_n_accepted(study, rides[trial], suffixes) == count for rides in (one, other))
-    return _share_by_trial(trial, after_one & ~after_other, len(one))
+    right, control = (
+        (_n_accepted(study, one[rows], suffixes) == count) & (_n_accepted(study, other[rows], suffixes) < count)
+        for rows in (trial, (trial + 1) % len(one))
+    )
+    return pd.DataFrame({"trial": trial, "right": right, "control": control})
+
+
+def _over_judged_trials(name: str, verdicts: pd.DataFrame, n_trials: int) -> Indicator:
+    """Vafa et al. score a trial with nothing to judge as 1, which rewards a model that tells no states apart."""
+    shares = verdicts.astype(float).groupby("trial").mean()
+    details = {"trials": n_trials, "with_unjudged_as_1": (shares.right.sum() + n_trials - len(shares)) / n_trials}
+    too_few = f"only {len(shares)} of {n_trials} trials have anything to judge"
+    estimate, why_not = (
+        mean_interval(shares.right.to_numpy(), share=True),
+        too_few if len(shares) < _FEWEST_JUDGED else None,
+    )
+    row = Indicator(name, estimate, "trials", None, "another trial's states", shares.control.mean(), details, why_not)
+    return row.above_control()
 
 
 def distinction(study: Study) -> Iterator[Indicator]:
@@ -157,5 +169,5 @@ def distinction(study: Study) -> Iterator[Indicator]:
     )
     require_some(len(differ), "two different states to compare")
     one, other = routes[differ], routes[half + differ]
-    yield Indicator("distinction_precision", mean_interval(_precision(study, one, other)), "trials")
-    yield Indicator("distinction_recall", mean_interval(_recall(study, one, other)), "trials")
+    yield _over_judged_trials("distinction_precision", _precision(study, one, other), len(one))
+    yield _over_judged_trials("distinction_recall", _recall(study, one, other), len(one))

@@ -9,7 +9,8 @@ from wmjax.features import ridge
 from wmjax.features.means import dimensions_holding, unit
 from wmjax.intervals import Estimate, mean_interval
 from wmjax.measures.decode import decode_layer
-from wmjax.measures.study import Indicator, Study, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, require_some
 
 SMALLEST_GROUP = 5
 _ROWS_AT_ONCE = 1024
@@ -105,7 +106,8 @@ def affordance(study: Study) -> Iterator[Indicator]:
         "in_small_groups": int((~members).sum()),
     }
     estimate = mean_interval(nearest_is_own(features, group))
-    yield Indicator("affordance", estimate, "intersections", layer, "shuffled groups", control, details)
+    row = Indicator("affordance", estimate, "intersections", layer, "shuffled groups", control, details)
+    yield row.above_control().above("always the largest group", details["largest_group"])
 
 
 def read_coordinates(study: Study, layer: int) -> tuple[Float[np.ndarray, "seen 2"], Bool[np.ndarray, "seen"]]:

@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from wmjax.features import ridge
 from wmjax.intervals import mean_interval
-from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Model
 from wmjax.reductions import full_precision
 from wmjax.rides import END
@@ -74,4 +75,5 @@ def legal(study: Study) -> Iterator[Indicator]:
         "centred": bool(centred),
         "at_threshold_zero": ((scores > 0) == truth).all(axis=1).mean(),
     }
-    yield Indicator("legal", mean_interval(whole), "intersections", layer, "shuffled intersections", control, details)
+    row = Indicator("legal", mean_interval(whole), "intersections", layer, "shuffled intersections", control, details)
+    yield row.above_control()

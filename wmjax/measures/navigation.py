@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 from wmjax.engine import Sample, rollout
 from wmjax.features import Compass
 from wmjax.features.compass import BIN_BEARINGS, degrees_apart
-from wmjax.intervals import median_interval
+from wmjax.intervals import Estimate, median_interval
 from wmjax.measures.held_out import readings
-from wmjax.measures.study import Indicator, Study, once
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, once
 from wmjax.model import Taxi
 from wmjax.rides import Rides, follow
 from wmjax.run import Grid, sweep
@@ -21,13 +22,14 @@ from wmjax.world.graph import bearing
 CHANCE_DEGREES = 90.0
 
 
-def reading_errors(study: Study, angles: Float[np.ndarray, "rides tokens layers"]) -> Float[np.ndarray, "rides layers"]:
-    """Of the bearings read on the held-out rides, at one random state of each, away from its goal."""
+def reading_errors(study: Study, angles: Float[np.ndarray, "rides tokens layers"]) -> list[Estimate]:
+    """By layer, the median error of the bearings read at one random state of each held-out ride, away from its goal."""
     rides, metres = study.report_rides, study.taxi.world.metres
     rows, position = np.arange(len(rides)), 2 + study.rng("compass states").integers(np.asarray(rides.n_moves))
     node = np.asarray(follow(study.taxi.world, rides).node)[rows, position]
     errors = degrees_apart(angles[rows, position], bearing(metres[rides.goal] - metres[node])[:, None])
-    return np.asarray(errors)[node != rides.goal]
+    away = node != rides.goal
+    return [median_interval(each, rides.pair[away]) for each in np.asarray(errors)[away].T]
 
 
 def _trial(
@@ -100,11 +102,10 @@ def compass(study: Study) -> Iterator[Indicator]:
     layer, fitted, pairs = compass_layer(study), study.features.compass, steering_pairs(study)[1]
     steered, control = (steering_grid(study, each, pairs, layer=[layer]) for each in (fitted, study.random_plane))
     details = {
-        "reading_error": np.median(reading_errors(study, readings(study).bearings[0])[:, layer - 1]),
+        "reading_error": reading_errors(study, readings(study).bearings[0][..., [layer - 1]])[0].value,
         "moved": steered["moved"].mean(),
         "on_graph": steered["on_graph"].mean(),
     }
-    estimate = median_interval(steered["error"][0, 0, 0].T)
-    yield Indicator(
-        "compass", estimate, "pairs × 16 bearings", layer, "a random plane", np.median(control["error"]), details
-    )
+    estimate, by_chance = median_interval(steered["error"][0, 0, 0].T, pairs.pair), np.median(control["error"])
+    row = Indicator("compass", estimate, "pairs × 16 bearings", layer, "a random plane", by_chance, details)
+    yield row.above_control(chance=CHANCE_DEGREES, perfect=0.0)

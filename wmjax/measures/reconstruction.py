@@ -8,9 +8,10 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from wmjax.intervals import mean_interval
-from wmjax.measures.behaviour import stress_pairs
-from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.intervals import Estimate, mean_interval
+from wmjax.measures.behaviour import from_elsewhere, stress_pairs
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import END, Rides, follow
 from wmjax.run import drive
 from wmjax.world import NO_STREET, World
@@ -21,7 +22,7 @@ _MOST_EXITS = 4
 
 
 def reconstruct(world: World, rides: Rides) -> pd.DataFrame:
-    """The streets used: `source`, `move`, `target`, `real`, and `uses`.
+    """The streets used: `source`, `move`, `target`, `real`, `uses`, and the `first_ride` to use it, by row.
 
     Each ride is followed on the true map. Where it has no street, a false one is added, to the nearby
     intersection from which the rest can be followed furthest. Where there is no room for another exit, the
@@ -32,9 +33,12 @@ def reconstruct(world: World, rides: Rides) -> pd.DataFrame:
     reach = _REACH_IN_STREETS * np.median(np.linalg.norm(metres[target] - metres[source], axis=1))
     most_exits = max(_MOST_EXITS, int(world.legal.sum(axis=1).max()))
     nearby, uses = KDTree(metres), np.zeros(ahead.shape, int)
-    for node, goal, row in zip(rides.origin.tolist(), rides.goal.tolist(), np.asarray(rides.tokens), strict=True):
+    first_ride, ends = np.zeros(ahead.shape, int), zip(rides.origin.tolist(), rides.goal.tolist(), strict=True)
+    for ride, ((node, goal), row) in enumerate(zip(ends, np.asarray(rides.tokens), strict=True)):
         moves = list(itertools.takewhile(lambda token: token < END, row[2:].tolist()))
         for depth, move in enumerate(moves):
+            if not uses[node, move]:
+                first_ride[node, move] = ride
             uses[node, move] += 1
             if ahead[node, move] == NO_STREET:
                 options = np.setdiff1d(nearby.query_ball_point(metres[node], reach), node)
@@ -47,8 +51,8 @@ def reconstruct(world: World, rides: Rides) -> pd.DataFrame:
                 ahead[node, move] = options[np.lexsort([np.hypot(*offsets.T), off_course, -followed])[0]]
             node = ahead[node, move]
     source, move = np.nonzero(uses)
-    columns = {"source": source, "move": move, "target": ahead[source, move]}
-    return pd.DataFrame(columns).assign(real=np.asarray(world.legal)[source, move], uses=uses[source, move])
+    columns = {"target": ahead, "real": np.asarray(world.legal), "uses": uses, "first_ride": first_ride}
+    return pd.DataFrame({"source": source, "move": move} | {name: x[source, move] for name, x in columns.items()})
 
 
 def _steps_followed(
@@ -81,24 +85,35 @@ def corrupted(rides: Rides, share: float, rng: np.random.Generator) -> Rides:
 
 
 @once
-def implied_maps(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, float]:
-    """From the model's stress rides; from true walks corrupted as often; and how often that is.
+def _rides(study: Study) -> Rides:
+    """Stress rides that go on past an illegal move, as the released ones do."""
+    return drive(study.taxi.unfenced(), stress_pairs(study), seed=study.protocol.seed).rides
 
-    The rides go on past an illegal move, as the released ones do.
-    """
-    world, seed = study.taxi.world, study.protocol.seed
-    rides = drive(study.taxi.unfenced(), stress_pairs(study), seed=seed).rides
+
+@once
+def implied_maps(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, float]:
+    """From the model's stress rides; from true walks corrupted as often; and how often that is."""
+    world, seed, rides = study.taxi.world, study.protocol.seed, _rides(study)
     require_some(np.median(rides.n_moves), "moves in most of its rides")
     rate = first_error_rate(world, rides)
     control = corrupted(study.taxi.walks(len(rides), seed=seed), rate, study.rng("corruption"))
     return reconstruct(world, rides), reconstruct(world, control), rate
 
 
+def _share_real(streets: pd.DataFrame) -> Estimate:
+    """A ride that is lost adds several false streets, so they count as one draw."""
+    return mean_interval(
+        streets.real.to_numpy(), np.where(streets.real, -1 - np.arange(len(streets)), streets.first_ride)
+    )
+
+
 def reconstruction(study: Study) -> Iterator[Indicator]:
     streets, control, rate = implied_maps(study)
     found = streets.real.sum() / study.taxi.world.n_streets
     details = {"false_streets": int((~streets.real).sum()), "error_rate": rate, "streets_found": found}
-    estimate = mean_interval(streets.real.to_numpy())
-    yield Indicator(
+    details["from_another_origin"] = reconstruct(study.taxi.world, from_elsewhere(study, _rides(study))).real.mean()
+    estimate = _share_real(streets)
+    row = Indicator(
         "reconstruction", estimate, "streets", None, "walks corrupted as often", control.real.mean(), details
     )
+    yield row.above("the same moves from another origin", details["from_another_origin"])

@@ -10,7 +10,8 @@ from wmjax.features import intersection
 from wmjax.intervals import pooled_mean
 from wmjax.measures.behaviour import stress_pairs
 from wmjax.measures.decode import decode_layer
-from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import Outcome, follow
 from wmjax.run import drive
 
@@ -37,17 +38,22 @@ def _stress_states(study: Study) -> pd.DataFrame:
     kept = np.asarray(state.live & (state.depth >= 1))
     require_some(kept, "stress rides with a legal first move")
     ride = np.nonzero(kept)[0]
-    columns = {"ride": ride, "depth": state.depth[kept], "outcome": driven.outcome[ride]}
+    columns = {
+        "ride": ride,
+        "pair": driven.rides.pair[ride],
+        "depth": state.depth[kept],
+        "outcome": driven.outcome[ride],
+    }
     return pd.DataFrame(columns | {"slip": ~driven.readouts[0][kept, 0]})
 
 
 def slips(study: Study) -> Iterator[Indicator]:
     states = _stress_states(study)
-    yield Indicator("slips", pooled_mean(states.slip, states.ride), "rides", decode_layer(study))
+    yield Indicator("slips", pooled_mean(states.slip, states), "rides", decode_layer(study))
 
 
 def recovery(study: Study) -> Iterator[Indicator]:
     states = _stress_states(study)
     recovered, judged = recoveries(states)
     require_some(judged, "slips to recover from")
-    yield Indicator("recovery", pooled_mean(recovered[judged], states.ride[judged]), "rides", decode_layer(study))
+    yield Indicator("recovery", pooled_mean(recovered[judged], states[judged]), "rides", decode_layer(study))

@@ -13,7 +13,8 @@ from wmjax.errors import Undefined
 from wmjax.features import ClassMeans, Linear, intersection, ridge
 from wmjax.features.means import every_layer
 from wmjax.intervals import mean_interval
-from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.reductions import argmax
@@ -81,9 +82,10 @@ def street_ranks(study: Study) -> pd.DataFrame:
 
 def street_steer(study: Study) -> Iterator[Indicator]:
     ranks = street_ranks(study).query("not chose_layer")
-    estimate, control = mean_interval(ranks["rank"].to_numpy() <= TOP), (ranks.control_rank <= TOP).mean()
+    estimate, control = mean_interval(ranks["rank"].to_numpy() <= TOP, ranks.source), (ranks.control_rank <= TOP).mean()
     details = {"top_1": (ranks["rank"] == 1).mean(), "read_layer": ranks.read_layer.iloc[0]}
-    yield Indicator("street_steer", estimate, "streets", ranks.layer.iloc[0], "a random source", control, details)
+    row = Indicator("street_steer", estimate, "streets", ranks.layer.iloc[0], "a random source", control, details)
+    yield row.above_control()
 
 
 @readout
@@ -130,7 +132,7 @@ def street_probe(study: Study) -> Iterator[Indicator]:
     control = current[reporting, layer - 1].mean()
     yield Indicator(
         "street_probe",
-        mean_interval(onward[reporting, layer - 1]),
+        mean_interval(onward[reporting, layer - 1], share=True),
         "intersections",
         layer,
         "the current intersection",

@@ -11,7 +11,6 @@ from jaxtyping import Bool, Float
 from wmjax.draws import generator_for
 from wmjax.errors import Undefined
 from wmjax.features import Compass, Survey, survey
-from wmjax.intervals import Estimate
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
 from wmjax.rides.walks import is_held_out
@@ -22,17 +21,6 @@ Result = TypeVar("Result")
 _STATES_PER_INTERSECTION = {"fit": 300, "choose": 60, "report": 150}
 _SHARE_FOR_CHOOSING = 0.25
 _FEWEST_HELD_OUT_PAIRS = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Indicator:
-    name: str
-    estimate: Estimate
-    over: str  # what n counts
-    layer: int | None = None
-    control: str | None = None
-    control_value: float | None = None
-    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -135,7 +123,7 @@ def once(measure: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def n_pairs(rides: Rides) -> int:
-    return len(np.unique(rides.tokens[:, :2], axis=0))
+    return len(np.unique(rides.pair))
 
 
 def require_some(items: Any, what: str) -> None:

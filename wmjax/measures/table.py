@@ -21,7 +21,8 @@ from wmjax.measures import (
     teleport,
     tracking,
 )
-from wmjax.measures.study import Indicator, Study
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study
 from wmjax.model import Taxi
 
 MEASURES: dict[tuple[str, ...], Callable[[Study], Iterator[Indicator]]] = {
@@ -91,11 +92,17 @@ def _rows(
     study: Study, names: tuple[str, ...], measure: Callable[[Study], Iterator[Indicator]]
 ) -> list[dict[str, Any]]:
     try:
-        return [
-            {"indicator": each.name, **each.estimate._asdict(), "layer": each.layer, "over": each.over}
-            | {"control": each.control, "control_value": each.control_value}
-            | {"details": {name: np.asarray(value).item() for name, value in each.details.items()}}
-            for each in measure(study)
-        ]
+        return [_row(each) for each in measure(study)]
     except Undefined as reason:
         return [{"indicator": name, "n": 0, "note": f"undefined: {reason}", "details": {}} for name in names]
+
+
+def _row(each: Indicator) -> dict[str, Any]:
+    """An undefined row keeps its control, and its own figure in the details."""
+    figures, details = each.estimate._asdict(), dict(each.details)
+    if each.undefined:
+        details |= {f"raw_{name}": figure for name, figure in figures.items()}
+        figures = {"n": 0, "note": f"undefined: {each.undefined}"}
+    about = {"layer": each.layer, "over": each.over, "control": each.control, "control_value": each.control_value}
+    plain = {name: None if pd.isna(value) else np.asarray(value).item() for name, value in details.items()}
+    return {"indicator": each.name, **figures, **about, "details": plain}

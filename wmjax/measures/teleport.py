@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 from wmjax.engine import Prefix, branch, fork, per_ride, top_token
 from wmjax.features import ClassMeans
 from wmjax.intervals import mean_interval
-from wmjax.measures.study import Indicator, Study, once, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
 from wmjax.rides import FIRST_NODE, N_ACTIONS, Rides, ideal
@@ -100,9 +101,10 @@ def teleport_grid(
     beta: Iterable[float],
 ) -> Grid:
     """`success` and `dose` (the edit's norm over the residual's) for each scene in each cell."""
-    return sweep(
+    grid = sweep(
         _trial, taxi, batch, prepare=_read_prompts, shared={"places": places}, layer=layer, alpha=alpha, beta=beta
     )
+    return grid.replace(units=batch.target)
 
 
 def misdirected(study: Study, batch: Scenes) -> Scenes:
@@ -147,4 +149,5 @@ def causal(study: Study) -> Iterator[Indicator]:
         "untestable": study.taxi.world.n_nodes - len(choosing),
     }
     estimate = mean_interval(own > 0.5)
-    yield Indicator("causal", estimate, "targets", layer, "a random target", (control > 0.5).mean(), details)
+    row = Indicator("causal", estimate, "targets", layer, "a random target", (control > 0.5).mean(), details)
+    yield row.above_control()

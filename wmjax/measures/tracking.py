@@ -13,7 +13,8 @@ from wmjax.features import ClassMeans, intersection
 from wmjax.features.means import every_layer, random_subspace
 from wmjax.intervals import mean_interval
 from wmjax.measures.decode import decode_layer
-from wmjax.measures.study import Indicator, Study, require_some
+from wmjax.measures.indicator import Indicator
+from wmjax.measures.study import Study, n_pairs, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree
 from wmjax.rides import END, Rides
@@ -81,12 +82,9 @@ def tracking(study: Study) -> Iterator[Indicator]:
     (without_positions, intact), (without_moves, _), (without_random, _) = (
         erase_past(study, rides, erased, windows)["decoded"] for erased in ("positions", "moves", "random")
     )
-    yield Indicator("tracking", mean_interval(intact), "rides", layer, "past moves erased", without_moves.mean())
+    intact, ablated = (mean_interval(each, rides.pair) for each in (intact, without_positions))
+    details = {"distinct_pairs": n_pairs(rides)}
+    yield Indicator("tracking", intact, "rides", layer, "past moves erased", without_moves.mean(), details)
     yield Indicator(
-        "tracking_ablated",
-        mean_interval(without_positions),
-        "rides",
-        layer,
-        "a random subspace erased",
-        without_random.mean(),
+        "tracking_ablated", ablated, "rides", layer, "a random subspace erased", without_random.mean(), details
     )

@@ -54,7 +54,7 @@ def _grid(grid: Grid) -> Views:
     sizes = [len(labels) for labels in grid.axes.values()]
     corner = tuple(slice(-(-_MOST_ROWS // math.prod(sizes[place + 1 :]))) for place in range(len(sizes)))
     axes = {name: labels[part] for (name, labels), part in zip(grid.axes.items(), corner, strict=True)}
-    table = Grid(axes, {name: grid[name][corner] for name in grid.measures}, grid.notes).summary()
+    table = grid.replace(axes=axes, values={name: grid[name][corner] for name in grid.measures}).summary()
     if len(grid.measures) == 1:
         return {"text/html": _html(table.head(_MOST_ROWS), math.prod(sizes))}
     table = table.groupby("measure", sort=False).head(_MOST_ROWS).drop_duplicates([*axes, "measure"])

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Int, Shaped
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree, take
 from wmjax.world import MOVES, World
+from wmjax.world.graph import MAX_INTERSECTIONS
 
 END = len(MOVES)
 N_ACTIONS = FIRST_NODE = END + 1
@@ -82,6 +83,11 @@ class Rides(Pytree):
     @property
     def goal(self) -> Int[Array | np.ndarray, "rides"]:
         return self.tokens[..., 1] - FIRST_NODE
+
+    @property
+    def pair(self) -> Int[np.ndarray, "rides"]:
+        """A number that rides share if their origins and goals are the same. Such rides are not independent."""
+        return np.asarray(self.origin, np.int64) * MAX_INTERSECTIONS + np.asarray(self.goal)
 
     @property
     def n_moves(self) -> Int[Array | np.ndarray, "rides"]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from wmjax.errors import InputError
 from wmjax.intervals import Estimate, difference_intervals, mean_intervals
+from wmjax.pytree import require_shape
 from wmjax.shown import Shown
 
 RESERVED = (*Estimate._fields, "item", "measure")
@@ -21,6 +22,14 @@ class Grid(Shown):
     axes: Mapping[str, np.ndarray]
     values: Mapping[str, np.ndarray]
     notes: tuple[str, ...] = ()  # what a reader of its tables must know
+    units: np.ndarray | None = None  # a label for each item; intervals take those that share one as one draw
+
+    def __post_init__(self) -> None:
+        if self.units is not None:
+            require_shape("units", np.asarray(self.units), (self.n_items,))
+
+    def replace(self, **changes: Any) -> "Grid":
+        return dataclasses.replace(self, **changes)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.values:
@@ -54,7 +63,9 @@ class Grid(Shown):
         pooled = self._axes_named(over)
         keys = _product({axis: labels for axis, labels in self.axes.items() if axis not in pooled})
         estimates = {
-            name: mean_intervals(self._pooled(name, pooled).reshape(-1, self.n_items), self[name].dtype == bool)
+            name: mean_intervals(
+                self._pooled(name, pooled).reshape(-1, self.n_items), self[name].dtype == bool, self.units
+            )
             for name in self._chosen(names)
         }
         return self._tidy(keys, estimates, "Means", pooled)
@@ -72,7 +83,9 @@ class Grid(Shown):
         def estimate(name: str) -> pd.DataFrame:
             items = self._pooled(name, pooled)
             change = np.subtract(items, items[baseline], dtype=np.float64)[others]
-            return difference_intervals(change) if self[name].dtype == bool else mean_intervals(change, False)
+            if self[name].dtype == bool:
+                return difference_intervals(change, self.units)
+            return mean_intervals(change, False, self.units)
 
         keys = _product(kept)[others.ravel()].reset_index(drop=True)
         what = "Paired differences from " + ", ".join(f"{axis} = {value}" for axis, value in against.items())
@@ -108,7 +121,8 @@ class Grid(Shown):
         parts = [(keys.assign(measure=name) if several else keys).join(each) for name, each in estimates.items()]
         table = pd.concat(parts, ignore_index=True)
         averaged = f", each averaged over {' and '.join(pooled)}" if pooled else ""
-        notes = [f"{what}, with 95% intervals over items{averaged}.", *self.notes]
+        over = "items" if self.units is None else f"{len(np.unique(self.units)):,} independent groups of items"
+        notes = [f"{what}, with 95% intervals over {over}{averaged}.", *self.notes]
         table.attrs = {"value": "value" if several else next(iter(estimates)), "notes": notes}
         return table
 

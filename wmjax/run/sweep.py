@@ -15,7 +15,8 @@ from wmjax import hosts, progress
 from wmjax.engine.nan_watch import ADVICE
 from wmjax.errors import InputError, require_between
 from wmjax.model import Taxi, load
-from wmjax.pytree import n_bytes, take
+from wmjax.pytree import instances, n_bytes, take
+from wmjax.rides import Rides
 from wmjax.run import seating, store
 from wmjax.run.axes import CHECKPOINT, Models, Source, axis_of, checkpoint_axis
 from wmjax.run.batches import Crew
@@ -87,7 +88,15 @@ def sweep(
             precisions.append(model.precision)
             del model, arrays, bound  # before the next one is loaded
     assert results is not None
-    return results.grid(precisions)
+    return results.grid(precisions).replace(units=_units(items))
+
+
+def _units(items: Any) -> np.ndarray | None:
+    """The pairs of the first rides among the items, if any recur. Copies of one ride are independent draws of it."""
+    for rides in instances(Rides, items)[:1]:
+        pairs, unit = np.unique(rides.pair, return_inverse=True)
+        return unit if 1 < len(pairs) < len(rides) else None
+    return None
 
 
 class _Call(NamedTuple):

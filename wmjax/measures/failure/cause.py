@@ -65,4 +65,5 @@ def swapped_features(study: Study) -> pd.DataFrame:
     ranks = np.unique(np.geomspace(1, code.directions.any(axis=1).sum() - 1, _RANKS).round().astype(int)) - 1
     grid = sweep(_swapped, study.taxi, sound_states(study), prepare=fork, shared={"code": code}, rank=ranks)
     ride = np.indices(grid["angle"].shape)[1].ravel()
-    return pd.DataFrame({name: values.ravel() for name, values in grid.values.items()}).assign(ride=ride)
+    columns = {name: values.ravel() for name, values in grid.values.items()}
+    return pd.DataFrame(columns | {"ride": ride, "pair": sound_states(study).pair[ride]})

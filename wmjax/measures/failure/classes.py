@@ -6,7 +6,7 @@ import pandas as pd
 from wmjax.errors import Undefined
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import give_up_threshold, position_code
-from wmjax.measures.failure.collect import TESTS, Test, Traced, collected
+from wmjax.measures.failure.collect import Test, Traced, collected, defined_tests
 from wmjax.measures.slips import recoveries
 from wmjax.measures.study import Study, once
 from wmjax.rides import END, Outcome
@@ -51,9 +51,9 @@ def failures(study: Study, test: Test) -> pd.DataFrame:
 
 
 def failing_tests(study: Study) -> list[Test]:
-    if tests := [test for test in TESTS if len(failures(study, test))]:
+    if tests := [test for test in defined_tests(study) if len(failures(study, test))]:
         return tests
-    driven = ", ".join(f"{collected(study, test).off_graph.n:,} {test} rides" for test in TESTS)
+    driven = ", ".join(f"{collected(study, test).off_graph.n:,} {test} rides" for test in defined_tests(study))
     raise Undefined(f"there are no failures to analyse: no illegal move after the first, in {driven}")
 
 

@@ -15,6 +15,7 @@ from wmjax.measures.behaviour import more_stress_pairs
 from wmjax.measures.decode import decode_scores
 from wmjax.measures.failure import traces
 from wmjax.measures.study import Study, once, require_some
+from wmjax.rides import Rides
 from wmjax.run import drive, replay_last
 
 _LIKELY_END, _UNLIKELY_END = 0.25, 0.01
@@ -79,7 +80,8 @@ def give_up(study: Study) -> GiveUp | None:
     vitals = code.replace(give_up=unit(contrast.vector[code.layer])).vitals()
     (high, low), tested = ([replay_last(taxi, x, [vitals])[0]["give_up"][:, 0] for x in part] for part in parts[1:])
     threshold = float(max(np.quantile(low, 1 - _FALSE_ALARMS), (np.median(high) + np.median(low)) / 2))
-    return GiveUp(contrast, threshold, *(mean_interval(scores >= threshold) for scores in tested))
+    rates = (mean_interval(scores >= threshold, rides.pair) for scores, rides in zip(tested, parts[2], strict=True))
+    return GiveUp(contrast, threshold, *rates)
 
 
 def give_up_threshold(study: Study) -> float:
@@ -87,12 +89,21 @@ def give_up_threshold(study: Study) -> float:
     return found.threshold if (found := give_up(study)) and found.beats_chance else np.inf
 
 
+def _reference_rides(study: Study) -> Rides:
+    """They only set the typical values, so a world too small to hold pairs out makes do with new training rides."""
+    n = study.protocol.sample(4096)
+    try:
+        return study.held_out(n)
+    except Undefined:
+        return study.taxi.rides(n, data=study.data, seed=study.seed_for("reference"))
+
+
 @once
 def _code_and_reference(study: Study) -> tuple[PositionCode, pd.DataFrame]:
     code = _plain_code(study)
     if found := give_up(study):
         code = code.replace(give_up=unit(found.contrast.vector[code.layer]))
-    states = traces.trace(study.taxi, code, study.held_out(study.protocol.sample(4096)))
+    states = traces.trace(study.taxi, code, _reference_rides(study))
     clean = states[(states.depth > 0) & ~states.slip]
     if clean.empty:
         raise Undefined("no held-out state decodes to its intersection")

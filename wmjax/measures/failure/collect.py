@@ -11,7 +11,7 @@ from jaxtyping import Int
 from wmjax import progress
 from wmjax.engine import Driven, Edit, Truncated
 from wmjax.engine.rollout import default_max_moves
-from wmjax.errors import require_among
+from wmjax.errors import Undefined, require_among
 from wmjax.intervals import Estimate, mean_interval
 from wmjax.measures.behaviour import detour_options, more_stress_pairs
 from wmjax.measures.equivalence import route_pairs
@@ -63,6 +63,20 @@ def _prompts(study: Study, test: Test, n: int, turn: int) -> tuple[Rides, dict[s
     return more_stress_pairs(study, n, f"stress rides {turn}"), {}
 
 
+@once
+def why_undefined(study: Study, test: Test) -> str | None:
+    """A map may have no prompts for one test, as a ring has no two routes to one place."""
+    try:
+        _prompts(study, test, min(study.protocol.sample(_SAMPLE), _wanted(study)[1]), turn=0)
+    except Undefined as reason:
+        return str(reason)
+    return None
+
+
+def defined_tests(study: Study) -> list[Test]:
+    return [test for test in TESTS if why_undefined(study, test) is None]
+
+
 def traced(study: Study, driven: Driven, rows: Any = slice(None)) -> Traced:
     """Of rides that were driven with `traces.readouts`."""
     rides = driven.rides[rows]
@@ -82,10 +96,11 @@ def collected(study: Study, test: Test) -> Collected:
     (wanted, most), readouts = _wanted(study), traces.readouts(position_code(study))
     n = min(study.protocol.sample(_SAMPLE), most)
     off_graph, first_move, failed = np.zeros(0, bool), 0, list[Traced]()
-    sample, found, given = None, 0, list[Any]()
+    sample, found, given, pairs = None, 0, list[Any](), list[Any]()
     while found < wanted and len(off_graph) < most:
         prompts, options = _prompts(study, test, n, turn=len(given))
         given.append(prompts.n_moves)
+        pairs.append(prompts.pair)
         prompts = prompts.replace(index=len(off_graph) + np.arange(len(prompts), dtype=np.int32))
         options = options | {"seed": study.seed_for(test)}
         with progress.doing(f"{test}: {found:,} of {wanted:,} failures in {len(off_graph):,} rides"):
@@ -103,4 +118,5 @@ def collected(study: Study, test: Test) -> Collected:
     failed = failed or [Traced(sample.rides[:0], sample.states[:0])]
     states = pd.concat([each.states for each in failed], ignore_index=True)
     everything = Traced(Rides.joined([each.rides for each in failed]), states)
-    return Collected(sample, everything, mean_interval(off_graph), first_move, np.concatenate(given), options)
+    rate = mean_interval(off_graph, np.concatenate(pairs))
+    return Collected(sample, everything, rate, first_move, np.concatenate(given), options)

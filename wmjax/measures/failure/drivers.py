@@ -5,7 +5,7 @@ import pandas as pd
 
 from wmjax.intervals import pooled_intervals, pooled_mean
 from wmjax.measures.failure.code import give_up_threshold, held_out_states, in_typical_units, position_code
-from wmjax.measures.failure.collect import TESTS, collected
+from wmjax.measures.failure.collect import collected, defined_tests
 from wmjax.measures.study import Study, once
 from wmjax.world.distances import UNREACHABLE
 
@@ -21,7 +21,7 @@ def reference_name(study: Study) -> str:
 def states_by_source(study: Study) -> dict[str, pd.DataFrame]:
     """Every state of the held-out rides and of each test's sample."""
     return {reference_name(study): held_out_states(study)} | {
-        test: collected(study, test).sample.states for test in TESTS
+        test: collected(study, test).sample.states for test in defined_tests(study)
     }
 
 
@@ -49,7 +49,7 @@ def effects(study: Study) -> pd.DataFrame:
             pd.DataFrame((z[:, :n, None] * z[:, None, :]).reshape(len(z), -1)).groupby(states.ride.to_numpy()).sum()
         )
         names = [{"source": source, "factor": factor, "measure": each} for factor in FACTORS for each in MEASURES]
-        estimates = pooled_intervals(slopes, by_ride.to_numpy())
+        estimates = pooled_intervals(slopes, by_ride.to_numpy(), states.groupby("ride").pair.first())
         rows += [name | estimate._asdict() for name, estimate in zip(names, estimates, strict=True)]
     return pd.DataFrame(rows)
 
@@ -61,6 +61,6 @@ def change_by_chooser(study: Study) -> pd.DataFrame:
     rows = []
     for imposed, moves in steps.groupby(steps.next_token != steps.top):
         for measure in MEASURES:
-            estimate = pooled_mean(moves[f"{measure}_after"] - moves[measure], moves.ride)
+            estimate = pooled_mean(moves[f"{measure}_after"] - moves[measure], moves)
             rows.append({"move": "imposed" if imposed else "own", "measure": measure} | estimate._asdict())
     return pd.DataFrame(rows)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from wmjax.engine import Prefix, branch, fork, per_ride
 from wmjax.features import PositionCode
 from wmjax.features.position import REPAIRS
-from wmjax.intervals import bootstrap
+from wmjax.intervals import Estimate, ratio_interval
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.classes import CLASSES, failures
 from wmjax.measures.failure.code import position_code
@@ -35,8 +35,9 @@ def illegal_mass_after(study: Study, rides: Rides) -> Float[np.ndarray, "repairs
     return grid["p_illegal"]
 
 
-def _removed(before: np.ndarray, after: np.ndarray, axis: int) -> np.ndarray:
-    return 1 - after.sum(axis) / before.sum(axis)
+def _removed(last: pd.DataFrame, after: Float[np.ndarray, "failures"]) -> Estimate:
+    before = last.p_illegal.to_numpy()
+    return ratio_interval(before - after, before, last.pair, share=False)
 
 
 @once
@@ -47,7 +48,7 @@ def repairs(study: Study, test: Test) -> pd.DataFrame:
     groups = {"all": np.ones(len(last), bool)} | {kind: (last.kind == kind).to_numpy() for kind in CLASSES}
     rows = [
         {"test": test, "kind": kind, "repair": repair, "condition": condition}
-        | bootstrap(_removed, last.p_illegal.to_numpy()[members], mass[members])._asdict()
+        | _removed(last[members], mass[members])._asdict()
         for kind, members in groups.items()
         if members.any()
         for repair, both in zip(REPAIRS, after, strict=True)

@@ -28,7 +28,8 @@ def illegal_by_distance(world: World, rides: Rides, longest_walk: int) -> pd.Dat
     distance = np.asarray(goal_distances(world, rides.goal)(rides.origin, rides.goal))
     illegal = pd.Series(np.asarray(outcomes(world, rides)) == Outcome.ILLEGAL)
     rows = [
-        {"distance": band, "share": len(each) / len(rides)} | mean_interval(each.to_numpy())._asdict()
+        {"distance": band, "share": len(each) / len(rides)}
+        | mean_interval(each.to_numpy(), rides.pair[each.index])._asdict()
         for band, each in illegal.groupby(bands(distance, longest_walk), observed=False)
     ]
     return pd.DataFrame(rows)
@@ -44,7 +45,7 @@ def beyond_training(states: pd.DataFrame, training: pd.DataFrame) -> dict[str, f
     shares = occupancy(training).sort_values(ascending=False)
     familiar = shares.index[shares.cumsum() - shares < _COVERED]
     outside = ~pd.MultiIndex.from_frame(states[["depth", "distance"]]).isin(familiar)
-    return pooled_mean(outside, states.ride)._asdict()
+    return pooled_mean(outside, states)._asdict()
 
 
 def hazard(states: pd.DataFrame, moves_in_bin: int) -> pd.DataFrame:
@@ -52,7 +53,8 @@ def hazard(states: pd.DataFrame, moves_in_bin: int) -> pd.DataFrame:
     last = states.drop_duplicates("ride", keep="last")
     ended, illegal = (last.depth // moves_in_bin).to_numpy(), (last.outcome == Outcome.ILLEGAL).to_numpy()
     rows = [
-        {"depth": (each + 0.5) * moves_in_bin} | mean_interval((illegal & (ended == each))[ended >= each])._asdict()
+        {"depth": (each + 0.5) * moves_in_bin}
+        | mean_interval((illegal & (ended == each))[ended >= each], last.pair[ended >= each])._asdict()
         for each in range(ended.max() + 1)
     ]
     return pd.DataFrame(rows)

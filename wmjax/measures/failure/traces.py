@@ -65,6 +65,7 @@ def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any], *, with_ideal: b
     code = {name: np.where(depth > 0, values[kept][:, 0], np.nan) for name, values in vitals.items()}
     columns = {
         "ride": rides.index[row],
+        "pair": rides.pair[row],
         "depth": depth,
         "node": node,
         "distance": np.asarray(goal_distances(taxi.world, rides.goal)(node, state.goal[kept])),

@@ -13,7 +13,7 @@ from wmjax.files import read_text, write_text
 from wmjax.measures import Study, failure
 from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import give_up_threshold, in_typical_units
-from wmjax.measures.failure.collect import Traced
+from wmjax.measures.failure.collect import Traced, defined_tests, why_undefined
 from wmjax.measures.navigation import compass_layer
 from wmjax.report.explorer import selection
 from wmjax.report.provenance import provenance
@@ -45,7 +45,8 @@ def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | 
     study = dataclasses.replace(study, protocol=dataclasses.replace(protocol, **few))
 
     shown = [] if pairs is None else [selection.from_pairs(study, pairs)]
-    counts = {test: len(range(place, rides, len(failure.TESTS))) for place, test in enumerate(failure.TESTS)}
+    tests = defined_tests(study)
+    counts = {test: len(range(place, rides, len(tests))) for place, test in enumerate(tests)}
     shown += [selection.from_test(study, test, n) for test, n in counts.items() if n]
     with progress.doing("Writing the page"):
         source, _, target = study.taxi.world.streets()
@@ -83,6 +84,7 @@ def _about(study: Study, tests: list[str]) -> dict[str, Any]:
         "give_up_threshold": threshold if np.isfinite(threshold) else None,
         "actions": ACTION_WORDS,
         "off_graph": [{"test": test} | failure.collected(study, test).off_graph._asdict() for test in tests],
+        "undefined": {test: why for test in failure.TESTS if (why := why_undefined(study, test))},
     }
 
 
