@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import wmjax as wm
-from wmjax.features import Control, Linear, SoftmaxProbe, labels, load_probe, probe, ridge
+from wmjax.features import Control, labels, load_probe, probe, ridge
 from wmjax.model.planted import AMPLITUDES, SLOTS
 from wmjax.pytree import take
 
@@ -171,15 +171,12 @@ def test_a_bad_label_is_refused(planted, rides, label, options, message):
 
 def test_a_bad_use_is_refused(page, planted, rides, last_layer):
     boroughs, (states, h) = page["boroughs"], last_layer
-    at_two = SoftmaxProbe(np.array([2]), Linear(np.zeros((1, planted.model.width, 3)), np.zeros((1, 3))))
     uses = {
         "class 3 never occurred": lambda: boroughs.steer(wm.per_ride([0, 3])),
         r"shape \(2,\), but the label has \(\)": lambda: boroughs.steer([0, 1]),
         "radians": lambda: page["compass"].steer(90),
         "control must be": lambda: boroughs.ablate(control=3),
-        "resid_post, not mlp_out": lambda: wm.replay(planted, rides, [boroughs.read().at(1, "mlp_out")]),
-        r"at layers \[2\], not \[1\]": lambda: wm.replay(planted, rides, [at_two.decodes().at(1)]),
-        "of width 163, not 20": lambda: applied(boroughs.read(), states, h[:, :20]),
+        "has no classes": lambda: wm.replay(page["taxi"], rides, [page["compass"].decode()]),
         "another model": lambda: boroughs.score(wm.Taxi.planted(planted.world, without=["compass"]), rides),
     }
     for message, use in uses.items():
@@ -208,7 +205,7 @@ def test_saving(page, planted, moves_and_stop, tmp_path):
         (whole[:-99] + bytes([whole[-99] ^ 1]) + whole[-98:], "checksum"),
         (whole.replace(b'\\"states\\"', b'\\"depths\\"'), "checksum"),
         (safetensors.numpy.save(one), "not a saved probe"),
-        (safetensors.numpy.save(one, {"wmjax_probe": json.dumps({"format": 2})}), "format 2 is newer"),
+        (safetensors.numpy.save(one, {"wmjax_probe": json.dumps({"format": 3})}), "format 3 is newer"),
     ]
     for content, message in files:
         path.write_bytes(content)

@@ -183,7 +183,8 @@ def test_streamed_statistics_equal_those_held_in_memory(taxi, monkeypatch):
     every = wm.activations().at(range(LAYERS + 1))
     by_node = every.total_by(wm.features.intersection, taxi.world.n_nodes)
     totals, again = wm.replay(taxi, rides, [by_node, every], batch_size=16)
-    np.testing.assert_allclose(wm.features.ClassMeans.of(totals).offsets, features.places.offsets, atol=1e-5)
+    by_hand = wm.features.ClassMeans.of(totals, wm.features.intersection, features.places.source)
+    np.testing.assert_allclose(by_hand.offsets, features.places.offsets, atol=1e-5)
     np.testing.assert_allclose(again, states, atol=1e-5)
 
 

@@ -106,7 +106,7 @@ def test_one_of_jaxs_own_derivatives_causes_no_new_compilation(taxi, compiled):
 @wm.edit
 def spoil(h, at, *, scale):
     turns = jax.lax.while_loop(lambda n: n < at.state.depth, lambda n: n + 1, 0)  # a loop that differs by ride
-    return jnp.where(at.state.ride == 2, h * scale / scale + 0 * turns, h)
+    return jnp.where(at.state.ride_seed == 2, h * scale / scale + 0 * turns, h)
 
 
 def driven(taxi, rides, scale):

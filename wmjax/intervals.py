@@ -163,7 +163,8 @@ def median_interval(items: Shaped[np.ndarray, "n *repeats"], units: Units = None
         return (ranked[(below < half).sum(axis=1)] + ranked[(below <= half).sum(axis=1)]) / 2
 
     resampled = np.hstack([medians(counts) for counts in _resampled_counts(len(sizes), items.size)])
-    return Estimate(float(np.median(items)), *_middle(resampled[None], _effective_units(sizes))[:, 0].tolist(), n)
+    low, high = _middle(resampled[None], _effective_units(sizes))[:, 0].tolist()
+    return Estimate(float(np.median(items)), low, high, n)
 
 
 def bootstrap(statistic: Callable[..., Any], *columns: Shaped[np.ndarray, "n ..."]) -> Estimate:
@@ -172,7 +173,8 @@ def bootstrap(statistic: Callable[..., Any], *columns: Shaped[np.ndarray, "n ...
         return NOTHING
     draws = np.random.default_rng(0).integers(n, size=(_RESAMPLES, n))
     resampled = np.array([[statistic(*(column[rows] for column in columns)) for rows in draws]])
-    return Estimate(float(statistic(*columns)), *_middle(resampled, n)[:, 0].tolist(), n)
+    low, high = _middle(resampled, n)[:, 0].tolist()
+    return Estimate(float(statistic(*columns)), low, high, n)
 
 
 def quartiles(values: pd.Series, *by: Any) -> pd.DataFrame:

@@ -28,7 +28,7 @@ _RECIPE: dict[str, Any] = {"layers": 2, "width": 64, "heads": 2, "batch": 64, "s
 
 
 def _teleport(taxi: wm.Taxi, prefix: wm.Prefix, places: wm.features.ClassMeans, layer: jax.Array) -> dict[str, Any]:
-    jump = places.teleport(wm.per_ride(prefix.state.node[:, 0]), 0).at(layer)
+    jump = places.teleport(wm.per_ride(prefix.state.node), 0).at(layer)
     return {"move": wm.branch(taxi, prefix, [wm.top_token().at_logits()], edits=[jump])[0]}
 
 

@@ -51,7 +51,7 @@ def _driven_actions(driven: wm.Driven, max_moves: int) -> Int[np.ndarray, "rides
 def _stopping(
     sample: wm.Sample, stops: Int[Array, "rides"], logits: Array, state: wm.State, world: wm.World, key: PRNGKeyArray
 ) -> Int[Array, ""]:
-    return jnp.where(state.depth >= stops[state.ride], wm.END, sample(logits, state, world, key))
+    return jnp.where(state.depth >= stops[state.ride_seed], wm.END, sample(logits, state, world, key))
 
 
 @wm.edit

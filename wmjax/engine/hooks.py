@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import inspect
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar, get_args
 
@@ -10,13 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from wmjax.engine.traced import Traced, trace
+from wmjax.engine.traced import Traced, is_data, trace
 from wmjax.errors import InputError
-from wmjax.model import Site, Taxi
-from wmjax.pytree import Pytree, static, take
+from wmjax.model import Site
+from wmjax.pytree import Pytree, instances, is_traced, static, take
 from wmjax.rides import State
 
-PATTERN = "attn_pattern"
+PATTERN, LOGITS = "attn_pattern", "logits"
+PER_RIDE_ADVICE = "if it has an entry for each ride, wrap it in wm.per_ride"
+_TRANSFER = "to use it there on purpose, call its transferred(taxi, layers=, site=)"
+_NUMBERS = float, int, bool, "float", "int", "bool"
 Integers = int | Iterable[int] | Int[ArrayLike, "*n"]
 
 
@@ -25,6 +30,12 @@ class At(Pytree):
 
     layer: Int[Array, ""]
     state: State
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    site: str
+    layers: tuple[int, ...]
 
 
 class PerRide(Pytree):
@@ -46,20 +57,13 @@ def map_per_ride(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def per_ride_values(tree: Any) -> list[Any]:
-    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=_is_per_ride) if _is_per_ride(leaf)]
+    return [marked.values for marked in instances(PerRide, tree)]
 
 
 def require_one_per_ride(tree: Any, n_rides: int) -> None:
     for values in per_ride_values(tree):
         if np.shape(values)[:1] != (n_rides,):
             raise InputError(f"a per_ride value has shape {np.shape(values)} for {n_rides} rides")
-
-
-def require_fitted_for(taxi: Taxi, tree: Any) -> None:
-    """A setting that knows which model it was fitted on, as a probe does, has a `require_for`."""
-    parts = jax.tree.leaves(tree, is_leaf=lambda node: hasattr(node, "require_for"))
-    for fitted in {id(part): part for part in parts if hasattr(part, "require_for")}.values():
-        fitted.require_for(taxi)
 
 
 def _first_row(values: Any) -> Any:
@@ -79,8 +83,7 @@ def over_tokens(function: Callable[..., Any], settings: Any, *inputs: Any) -> An
 def integers(name: str, values: Integers) -> Int[Array | np.ndarray, "n"]:
     """A vector that stays concrete, and so can be checked, unless it holds traced values."""
     values = list(values) if isinstance(values, Iterable) and not hasattr(values, "shape") else values
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-    array = jnp.asarray(values) if traced else np.asarray(values)
+    array = jnp.asarray(values) if is_traced(values) else np.asarray(values)
     if not array.size or not jnp.issubdtype(array.dtype, jnp.integer):
         raise InputError(f"{name} must be one or more whole numbers, not {values!r}")
     return array.astype(np.int32).reshape(-1)
@@ -93,11 +96,13 @@ class Hook(Pytree):
     site: str = static(default="resid_post")
     known: tuple[int, ...] | None = static(default=None, repr=False)  # `layers`, once they are compiled in
     traced: Traced | None = dataclasses.field(default=None, repr=False)  # `function`, once it is `bound`
+    fitted_at: Place | None = static(default=None, repr=False)  # of the object that made it
 
     sites: ClassVar[tuple[str, ...]] = get_args(Site)
 
-    def at(self, layer: Integers, site: str = "resid_post") -> Self:
+    def at(self, layer: Integers, site: str | None = None) -> Self:
         """Layer L is the residual after L blocks, or what block L's attention or MLP adds to it."""
+        site = site or ("resid_post" if self.fitted_at is None else self.fitted_at.site)
         if site not in self.sites:
             raise InputError(
                 f"unknown site {site!r}; the sites of {type(self).__name__.lower()}s are {', '.join(self.sites)}"
@@ -123,26 +128,51 @@ class Hook(Pytree):
     def bound(self, shape: tuple[int, ...]) -> Self:
         """With its function as it is at this moment, for activations of this shape."""
         mine = map_per_ride(lambda marked: jax.eval_shape(_first_row, marked.values), self.settings)
+        _require_single_numbers(self.function, mine)
         h, at = jax.ShapeDtypeStruct(shape, jnp.float32), At(State.shaped().node, State.shaped())
         traced = trace(lambda h, at, settings: self.function(h, at, **settings), h, at, mine)
         # As a new object, a function with a derivative of its own never shares one that JAX has traced before.
         function = functools.partial(self.function) if traced.code.facts.own_derivative else self.function
-        return self.replace(function=function, traced=traced)
+        # The rest of the settings is in the trace now, and would only keep `jit` from seeing that two hooks are alike.
+        data = [x for x in jax.tree.leaves(self.settings, is_leaf=_is_per_ride) if is_data(x) or _is_per_ride(x)]
+        return self.replace(function=function, traced=traced, settings={"data": data})
 
     def call(self, h: Array, at: At) -> Any:
         assert self.traced is not None, "bound() comes first"
         return self.traced(h.astype(jnp.float32), at, self.settings)
 
     def out_of_range(self, n_layers: int) -> Array | np.ndarray:
-        return (self.placed_layers() < (self.site != "resid_post")) | (self.placed_layers() > n_layers)
+        return (
+            (self.placed_layers() < (self.site != "resid_post")) | (self.placed_layers() > n_layers) | self._unfitted()
+        )
+
+    def _unfitted(self) -> Array | np.ndarray | bool:
+        return self.fitted_at is not None and (self.placed_layers()[:, None] != np.array(self.fitted_at.layers)).all(1)
 
     def require_within(self, n_layers: int) -> None:
-        wrong = self.out_of_range(n_layers)
-        if not isinstance(wrong, jax.core.Tracer) and wrong.any():
+        if (fitted := self.fitted_at) and self.site != fitted.site:
+            raise InputError(f"{self._maker} was fitted at {fitted.site}, not {self.site}; {_TRANSFER}")
+        if self.site == LOGITS or is_traced(layers := self.placed_layers()):
+            return
+        for layer in layers[self.replace(fitted_at=None).out_of_range(n_layers)][:1]:
             raise InputError(
-                f"layer {self.placed_layers()[wrong][0]} is out of range: this model has {self.site} at "
+                f"layer {layer} is out of range: this model has {self.site} at "
                 f"layers {int(self.site != 'resid_post')} to {n_layers}"
             )
+        if fitted and np.any(self._unfitted()):
+            where = f"layers {list(fitted.layers)}, not {layers.tolist()}"
+            raise InputError(f"{self._maker} was fitted at {where}; {_TRANSFER}")
+
+    @property
+    def _maker(self) -> str:
+        return f"the {type(self.settings['fitted']).__name__}"
+
+
+def _require_single_numbers(function: Callable[..., Any], settings: dict[str, Any]) -> None:
+    """For the settings that `function` annotates as numbers. One a ride would pass for one a coordinate."""
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.annotation in _NUMBERS and math.prod(shape := np.shape(settings.get(name, 0))) > 1:
+            raise InputError(f"{name} must be one number, not an array of shape {shape}; {PER_RIDE_ADVICE}")
 
 
 SomeHook = TypeVar("SomeHook", bound=Hook)

@@ -15,7 +15,10 @@ from jaxtyping import Array, Bool
 
 from wmjax.engine.traced import Traced, data_of, names_given_by, programs_in
 
-ADVICE = "an edit may have divided by zero, overflowed, or had a layer or a value out of range"
+ADVICE = (
+    "an edit may have divided by zero, overflowed, or had a layer or a value out of range, "
+    "or a Detour may lack the distances to a goal"
+)
 _MARK = "wmjax.broken"
 
 Watched = tuple[list[Any], Bool[Array, ""]]

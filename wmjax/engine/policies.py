@@ -13,6 +13,8 @@ from wmjax.rides import END, IMPOSSIBLE, N_ACTIONS, State
 from wmjax.settings import PAPER, Forced
 from wmjax.world import NO_STREET, GoalDistances, World
 
+NO_WORD = 2**31 - 1  # chosen where no choice can be right; it ends the ride as `broken`
+
 
 class Policy(Protocol):
     def __call__(
@@ -86,4 +88,5 @@ class Detour(Pytree):
             allowed &= jnp.arange(END) != own
             preference = jax.random.uniform(move_key, (END,)) if self.onto == "random" else logits[:END]
         forced = jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
-        return jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)
+        choice = jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)
+        return jnp.where(self.distances.has(state.goal), choice, NO_WORD)

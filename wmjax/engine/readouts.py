@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine.forward import Pass
-from wmjax.engine.hooks import PATTERN, At, Hook, over_tokens
+from wmjax.engine.hooks import LOGITS, PATTERN, At, Hook, over_tokens
 from wmjax.engine.traced import as_data, as_of_now
 from wmjax.errors import InputError
 from wmjax.model import Model
@@ -19,8 +19,15 @@ from wmjax.pytree import Pytree, static
 from wmjax.reductions import argmax, sum_by
 from wmjax.rides import N_ACTIONS, State
 
-LOGITS = "logits"
 Label = Callable[[State], Int[Array, "*shape"]]
+
+
+def labels_of(label: Label, state: State) -> Int[Array, "*shape"]:
+    """-1 where there is no true state."""
+    labels = jnp.asarray(label(state))
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        raise InputError(f"a label must give whole numbers, not {labels.dtype}; round it and use .astype(int)")
+    return jnp.where(state.live, labels.astype(jnp.int32), -1)
 
 
 def _given(labels: Array, state: State) -> Array:
@@ -47,7 +54,7 @@ class Totals(Pytree):
 
 
 class Readout(Hook):
-    """Gives values shaped (rides, tokens, layers, ...), zero where the ride is over, or else `Totals`."""
+    """Gives values shaped (rides, tokens, layers, ...), zero at tokens that are not read, or else `Totals`."""
 
     label: Label | None = None
     classes: int = static(default=0)
@@ -62,6 +69,7 @@ class Readout(Hook):
 
     def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
         """Sum over the tokens that `label` puts in each class. Any other label, such as -1, leaves a token out.
+        So does a ride that has left the graph, as it has no true state.
 
         With `outer`, sum each vector's outer product with itself, as a least-squares probe needs.
         A label that needs arrays gets them through `jax.tree_util.Partial`, which keeps them data.
@@ -80,14 +88,7 @@ class Readout(Hook):
 
     def _labels(self, state: State) -> Int[Array, "rides tokens"]:
         assert self.label is not None
-        labels = jnp.asarray(self.label(state))
-        if jnp.issubdtype(labels.dtype, jnp.floating):
-            raise InputError(f"a label must give whole numbers, not {labels.dtype}; round it and use .astype(int)")
-        return jnp.where(state.live, labels.astype(jnp.int32), -1)
-
-    def require_within(self, n_layers: int) -> None:
-        if self.site != LOGITS:
-            super().require_within(n_layers)
+        return labels_of(self.label, state)
 
     def reach(self, n_layers: int) -> Int[Array | np.ndarray, "n"]:
         """The layers that must run for this readout."""
@@ -112,7 +113,7 @@ class Readout(Hook):
         return self._record(values, state) if self.label is None else self._total(values, state)
 
     def _record(self, values: Any, state: State) -> Any:
-        return jax.tree.map(lambda x: jnp.where(_along(state.live, x), x, jnp.zeros((), x.dtype)), values)
+        return jax.tree.map(lambda x: jnp.where(_along(state.read, x), x, jnp.zeros((), x.dtype)), values)
 
     def _total(self, values: Any, state: State) -> Totals:
         label = self._labels(state).reshape(-1)

@@ -13,10 +13,11 @@ from jaxtyping import Array, Bool, Int
 from wmjax.draws import Seed, key_for, require_seed
 from wmjax.engine import nan_watch
 from wmjax.engine.edits import Edit
+from wmjax.engine.fitted import require_fitted_for
 from wmjax.engine.forward import forward
 from wmjax.engine.hooks import PATTERN
 from wmjax.engine.passes import Hooks, Prefix, bound, hooks_of, require_usable
-from wmjax.engine.policies import Policy, Sample
+from wmjax.engine.policies import NO_WORD, Detour, Policy, Sample
 from wmjax.engine.readouts import Readout, Totals, read_all, reads
 from wmjax.engine.traced import as_of_now
 from wmjax.engine.unbatched import anywhere
@@ -26,14 +27,13 @@ from wmjax.model.attention import Pattern
 from wmjax.model.cache import Cache
 from wmjax.model.interface import Heads
 from wmjax.model.paged_cache import PagedCache
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, instances
 from wmjax.reductions import full_precision
 from wmjax.rides import END, N_ACTIONS, Outcome, Rides, State
 from wmjax.rides.state import start, step
 
 _PAPER_MAX_MOVES = 128
 _BLOCK = 16  # tokens, at the least, to a stage. Each stage compiles the model again
-_NO_WORD = 2**31 - 1
 
 
 class Driven(Pytree):
@@ -73,22 +73,28 @@ def rollout(
     """
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     hooks, rides = hooks_of(edits, readouts), prompts.rides if isinstance(prompts, Prefix) else prompts
-    require_drivable(taxi, rides, hooks, policy, max_moves, seed)
+    require_drivable(taxi, prompts, hooks, policy, max_moves, seed)
     hooks = bound(taxi.model, hooks, (len(rides), 1), max_moves + 3)
     logits, key = jax.ShapeDtypeStruct((taxi.model.vocabulary,), jnp.float32), jax.eval_shape(jax.random.key, 0)
     policy = as_of_now(Sample() if policy is None else policy, logits, State.shaped(), taxi.world, key)
-    driven = _rollout(taxi, prompts, hooks, policy, seed, max_moves)
+    driven = _rollout(taxi.anonymous(), prompts, hooks, policy, seed, max_moves)
     nan_watch.mark(driven.broken)
     return driven
 
 
-def require_drivable(taxi: Taxi, rides: Rides, hooks: Hooks, policy: Policy | None, max_moves: int, seed: Seed) -> None:
+def require_drivable(
+    taxi: Taxi, prompts: Rides | Prefix, hooks: Hooks, policy: Policy | None, max_moves: int, seed: Seed
+) -> None:
     if not 0 <= max_moves <= taxi.model.context - 2:
         raise InputError(
             f"a ride of {max_moves} moves is {'negative' if max_moves < 0 else 'past the context'}: "
             f"{taxi.card.name} reads {taxi.model.context} tokens, so 0 to {taxi.model.context - 2} moves"
         )
-    require_usable(taxi, rides, max_moves + 2, hooks)
+    rides = prompts.rides if isinstance(prompts, Prefix) else prompts
+    require_usable(taxi, rides, max_moves + 2, hooks, "onward" if isinstance(prompts, Prefix) else "driven")
+    require_fitted_for(taxi, policy)
+    for detour in instances(Detour, policy):
+        detour.distances.require_for(taxi.world, rides.goal)
     require_seed(seed)
     if isinstance(policy, Sample) and isinstance(policy.temperature, int | float | np.number):
         require_between("temperature", float(policy.temperature), 0, 1000)
@@ -114,7 +120,7 @@ def _rollout(taxi: Taxi, prompts: Rides | Prefix, hooks: Hooks, policy: Policy, 
         advance = functools.partial(_advance, taxi, hooks, policy, seed, max_moves, first + end)
         loop = _run_stage(advance, loop, first + end, block)
     return Driven(
-        loop.rides, loop.state.outcome, loop.state.node, loop.readings, (loop.rides.tokens == _NO_WORD).any(axis=1)
+        loop.rides, loop.state.outcome, loop.state.node, loop.readings, (loop.rides.tokens == NO_WORD).any(axis=1)
     )
 
 
@@ -156,12 +162,12 @@ def _read_token(model: Model, hooks: Hooks, n_slots: int, loop: _Loop) -> tuple[
 
 def _advance(taxi: Taxi, hooks: Hooks, policy: Policy, seed: Seed, max_moves: int, n_slots: int, loop: _Loop) -> _Loop:
     def choose(logits: Array, state: State) -> Array:
-        return policy(logits, state, taxi.world, key_for(seed, "drive", state.ride, state.position))
+        return policy(logits, state, taxi.world, key_for(seed, "drive", state.ride_seed, state.position))
 
     state, rides, slot, rows = loop.state, loop.rides, loop.state.position + 1, jnp.arange(len(loop.rides))
     logits, cache, values = _read_token(taxi.model, hooks, n_slots, loop)
     given = slot < rides.length  # a longer prompt is fed along with the others' own moves
-    chosen = jnp.where(jnp.isnan(logits[:, :N_ACTIONS]).any(axis=1), _NO_WORD, jax.vmap(choose)(logits, state))
+    chosen = jnp.where(jnp.isnan(logits[:, :N_ACTIONS]).any(axis=1), NO_WORD, jax.vmap(choose)(logits, state))
     token = jnp.where(given, rides.tokens[rows, slot], chosen)
     present = state.live & (given | (state.depth < max_moves) | (token >= END))
     column = jnp.where(present, slot, rides.tokens.shape[1])
@@ -182,7 +188,7 @@ def _first_loop(taxi: Taxi, prompts: Rides | Prefix, max_moves: int) -> _Loop:
     state = start(rides)
     if isinstance(prompts, Prefix):
         cache = [empty.starting_with(*known) for empty, known in zip(cache, prompts.cache, strict=True)]
-        state = jax.tree.map(lambda field: field[:, 0], prompts.state)
+        state = prompts.state.replace(read=prompts.state.live)
     return _Loop(jnp.array(cursor), state, cache, rides.resized(max_moves + 3), [])
 
 

@@ -19,7 +19,7 @@ from jax.extend.core import ClosedJaxpr, Literal
 from jax.tree_util import Partial
 
 from wmjax.errors import InputError
-from wmjax.pytree import Pytree, checksum, n_bytes, static
+from wmjax.pytree import Pytree, as_numbers, checksum, n_bytes, static
 from wmjax.reductions import full_precision
 
 
@@ -40,12 +40,7 @@ def with_data(tree: Any, data: Iterable[Any]) -> Any:
 
 def digest(tree: Any) -> str:
     """Of the names, shapes, types and values of its arrays and numbers."""
-
-    def plain(leaf: Any) -> np.ndarray:
-        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
-
-    named = ((jax.tree_util.keystr(path), plain(x)) for path, x in jax.tree.leaves_with_path(tree) if is_data(x))
+    named = ((jax.tree_util.keystr(path), as_numbers(x)) for path, x in jax.tree.leaves_with_path(tree) if is_data(x))
     return _hashed([(name, x.shape, str(x.dtype), checksum(x)) for name, x in named])
 
 

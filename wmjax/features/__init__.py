@@ -3,9 +3,10 @@
 from wmjax.features.compass import Compass
 from wmjax.features.concept import Control, Probe, load_probe
 from wmjax.features.contrast import Contrast
+from wmjax.features.decoder import intersection
 from wmjax.features.fitting import probe
 from wmjax.features.linear import Linear, SoftmaxProbe, ridge, softmax_probe
-from wmjax.features.means import ClassMeans, diff_means, intersection
+from wmjax.features.means import ClassMeans, diff_means
 from wmjax.features.position import PositionCode
 from wmjax.features.survey import Survey, survey
 

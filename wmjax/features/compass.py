@@ -5,9 +5,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from wmjax.draws import Seed, generator_for
-from wmjax.engine import At, Edit, Readout, Totals, edit, readout
+from wmjax.engine import At, Edit, Readout, Totals
+from wmjax.engine.edits import Vector
+from wmjax.engine.fitted import Fitted, Layer
 from wmjax.features.means import ClassMeans, random_subspace
-from wmjax.pytree import Pytree
 from wmjax.rides import State
 from wmjax.settings import PAPER
 from wmjax.world.graph import bearing, heading
@@ -28,7 +29,7 @@ def bearing_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[Array, "*s
     return jnp.where((state.depth >= 1) & (state.node != state.goal), nearest % BINS, -1)
 
 
-class Compass(Pytree):
+class Compass(Fitted):
     """Indexed by layer, from 0. Coordinates are (east, north), in units of the typical amplitude."""
 
     axes: Float[np.ndarray, "layers 2 width"]
@@ -51,7 +52,8 @@ class Compass(Pytree):
         radius = np.sqrt(np.einsum("law,lwv,lav->l", duals, covariance, duals, optimize=True)).clip(1e-12)[
             :, None, None
         ]
-        return cls((axes * radius).astype(np.float32), (duals / radius).astype(np.float32), places.centre)
+        axes, duals = (axes * radius).astype(np.float32), (duals / radius).astype(np.float32)
+        return cls(axes, duals, places.centre, source=places.source)
 
     def random(self, seed: Seed = 0) -> "Compass":
         """The control: axes of the same lengths in a random plane."""
@@ -60,31 +62,30 @@ class Compass(Pytree):
         length = np.linalg.norm(self.axes, axis=2, keepdims=True).clip(1e-12)
         return self.replace(axes=plane * length, duals=plane / length)
 
-    def component(self, layer: Int[Array, ""], h: Float[Array, "width"]) -> Float[Array, "width"]:
-        return self.duals[layer] @ (h - self.centre[layer]) @ self.axes[layer]
+    def coordinates(self, layer: Layer, h: Vector) -> Float[Array, "2"]:
+        return self.duals[self.row(layer)] @ (h - self.centre[self.row(layer)])
+
+    def component(self, layer: Layer, h: Vector) -> Vector:
+        return self.coordinates(layer, h) @ self.axes[self.row(layer)]
 
     def read(self) -> Readout:
         """The bearing in radians, clockwise from north."""
-        return _read(compass=self)
+        return self._hook(Readout, _read).at(self.layers)
 
     def steer(
         self, angle: float | Array, alpha: float | Array = PAPER.compass_alpha, beta: float | Array = PAPER.compass_beta
     ) -> Edit:
         """Remove β times the present component and add α times that of this bearing, at every state."""
-        return _steer(compass=self, angle=angle, alpha=alpha, beta=beta)
+        return self._hook(Edit, _steer, angle=angle, alpha=alpha, beta=beta)
 
     def ablate(self, strength: float | Array = 1.0) -> Edit:
         return self.steer(0.0, alpha=0.0, beta=strength)
 
 
-@readout
-def _read(h: Float[Array, "width"], at: At, *, compass: Compass) -> Float[Array, ""]:
-    return jnp.asarray(bearing(compass.duals[at.layer] @ (h - compass.centre[at.layer])))
+def _read(h: Vector, at: At, *, fitted: Compass) -> Float[Array, ""]:
+    return jnp.asarray(bearing(fitted.coordinates(at.layer, h)))
 
 
-@edit
-def _steer(
-    h: Float[Array, "width"], at: At, *, compass: Compass, angle: Array, alpha: Array, beta: Array
-) -> Float[Array, "width"]:
-    change = alpha * heading(angle) @ compass.axes[at.layer] - beta * compass.component(at.layer, h)
-    return h + change * (at.state.depth >= 0)
+def _steer(h: Vector, at: At, *, fitted: Compass, angle: float, alpha: float, beta: float) -> Vector:
+    imposed = heading(jnp.asarray(angle)) @ fitted.axes[fitted.row(at.layer)]
+    return h + (alpha * imposed - beta * fitted.component(at.layer, h)) * (at.state.depth >= 0)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +9,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import safetensors.numpy
-from jaxtyping import Array, ArrayLike, Float, Int, UInt8
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import generator_for
 from wmjax.engine import At, Edit, Readout
 from wmjax.engine.edits import Vector
+from wmjax.engine.fitted import Layer
 from wmjax.engine.hooks import PerRide
+from wmjax.engine.readouts import Label
 from wmjax.errors import InputError
+from wmjax.features import probe_file
+from wmjax.features.decoder import Decoder
 from wmjax.features.kinds import KINDS, Class, Number
 from wmjax.features.labels import Labelled, Labeller, OfStates, Shuffle
-from wmjax.features.linear import ProbeEdit, ProbeReadout
 from wmjax.features.means import with_norm_of
-from wmjax.files import atomically, require_file, require_format
 from wmjax.intervals import ratio_interval
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree, checksum, plain_statics, static, take
+from wmjax.pytree import Pytree, is_traced, static, take
 from wmjax.rides import Rides
 from wmjax.run import replay
-
-FORMAT = 1
-_HEADER = "wmjax_probe"
 
 
 class Control(enum.IntEnum):
@@ -55,34 +52,28 @@ class Arm(Pytree):
     duals: Float[np.ndarray, "*stack rank width"]  # they give the coordinates in `basis`
 
 
-def identity(taxi: Taxi) -> UInt8[np.ndarray, "2 32"]:
-    """Hashes of the model and of its map, whatever its precision, name and fences."""
-    model = taxi.with_precision("float32").model
-    digests = checksum((model, _bytes(repr(plain_statics(model))))), taxi.world.unfenced().fingerprint()
-    return np.array([list(bytes.fromhex(digest)) for digest in digests], np.uint8)
-
-
-def _bytes(text: str) -> UInt8[np.ndarray, "n"]:
-    return np.frombuffer(text.encode(), np.uint8)
-
-
-class Probe(Pytree):
+class Probe(Decoder):
     """Made by `wmjax.features.probe`. Indexed by layer, from 0."""
 
     kind: Number
     centre: Float[np.ndarray, "layers width"]
     arms: Arm  # stacked by layer, then by `Control`
     shuffle: Shuffle
-    made_for: UInt8[np.ndarray, "2 32"]
     labeller: Labeller = static(default=Labeller())
-
-    @property
-    def layers(self) -> Int[np.ndarray, "layers"]:
-        return np.arange(len(self.centre))
 
     def read(self, control: Choice = Control.NONE) -> Readout:
         """The label that the activation suggests; at every layer, unless placed."""
-        return ProbeReadout(_read, {"probe": self, "control": _checked(control)}).at(self.layers)
+        return self._hook(Readout, _read, control=_checked(control)).at(self.layers)
+
+    def class_scores(self, layer: Layer, h: Vector) -> Float[Array, "classes"]:
+        if not isinstance(self.kind, Class):
+            raise InputError(f"a probe of kind {self.kind.name!r} has no classes to decode; use read()")
+        arm, v = _arm(self, h, layer, Control.NONE.value)
+        return v @ arm.weights + arm.bias
+
+    @property
+    def own_label(self) -> Label:
+        raise InputError("a probe's own label is NumPy code; give decodes() one written with jax.numpy, or use score()")
 
     def steer(
         self, value: ArrayLike | PerRide, strength: float | Array | PerRide = 1.0, control: Choice = Control.NONE
@@ -97,18 +88,17 @@ class Probe(Pytree):
         """Remove all that covaries with the label, so that no linear function of the activation predicts it."""
         return self._edit(None, strength, control)
 
-    def component(self, layer: Int[Array, ""], h: Vector) -> Vector:
+    def component(self, layer: Layer, h: Vector) -> Vector:
         """What `ablate` removes from h, for edits of your own."""
-        return _held(take(self.arms, (layer, Control.NONE.value)), h - self.centre[layer])
+        return _held(*_arm(self, h, layer, Control.NONE.value))
 
     def _edit(self, value: Any, strength: Any, control: Choice) -> Edit:
-        return ProbeEdit(_move, {"probe": self, "value": value, "strength": strength, "control": _checked(control)})
+        return self._hook(Edit, _move, value=value, strength=strength, control=_checked(control))
 
     def _target(self, value: Any) -> Any:
         if isinstance(value, PerRide):
             return PerRide(self._targets(value.values))
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-        return self._targets((jnp if traced else np).asarray(value)[None])[0]
+        return self._targets((jnp if is_traced(value) else np).asarray(value)[None])[0]
 
     def _targets(self, values: Any) -> Float[Array | np.ndarray, "n columns"]:
         if values.shape[1:] != self.kind.shape:
@@ -131,7 +121,7 @@ class Probe(Pytree):
             if part.shape != self.kind.shape:
                 raise InputError(f"the label has shape {part.shape}, but the probe was fitted to {self.kind.shape}")
             truths = np.stack([self.kind.code(each) for each in (part.labels, self.shuffle.of(part, rng))], axis=1)
-            scorer = ProbeReadout(_score, {"probe": self, "truths": part.by_token(truths)}).at(self.layers)
+            scorer = self._hook(Readout, _score, truths=part.by_token(truths)).at(self.layers)
             (scores,), scored = replay(taxi, part.rides, [scorer]), part.kept.any(axis=1)
             sums = scores.sum(axis=1, dtype=float, where=part.kept[..., None, None, None])
             return sums[scored], part.rides.pair[scored]
@@ -139,57 +129,28 @@ class Probe(Pytree):
         parts = self.labeller.parts(taxi, rides, type(self.kind))
         sums, pairs = map(np.concatenate, zip(*map(by_ride, parts), strict=True))
         real, control = (
-            pd.DataFrame(ratio_interval(*each.T, pairs, share=self.kind.is_share) for each in by_layer)
-            for by_layer in sums.transpose(2, 1, 0, 3)
+            pd.DataFrame(ratio_interval(hits, tries, pairs, share=self.kind.is_share) for hits, tries in by_layer)
+            for by_layer in sums.transpose(2, 1, 3, 0)
         )
         about = pd.DataFrame({"layer": self.layers, "measure": self.kind.measure})
         control = control.drop(columns="n").add_prefix("control_")
         return pd.concat([about, real.assign(control=f"shuffled {self.shuffle.over}"), control], axis=1)
 
-    def require_for(self, taxi: Taxi, name: str = "the probe") -> None:
-        same_model, same_map = (np.asarray(self.made_for) == identity(taxi)).all(axis=1)
-        if not same_map:
-            raise InputError(f"{name} was fitted on another map than that of {taxi.card.name}")
-        if not same_model:
-            raise InputError(f"{name} was fitted on another model than {taxi.card.name}")
-
     def save(self, path: Path | str) -> None:
         """One safetensors file, with the controls. The label is code, and is not stored."""
-        if Path(path).is_dir():
-            raise InputError(f"{path}: is a folder, not a file")
-        own = {"centre": self.centre, "made_for": self.made_for, "shuffled": self.shuffle.table}
-        named = own | {"label_centre": self.kind.centre, "label_scale": self.kind.scale} | vars(self.arms)
-        arrays = {name: np.ascontiguousarray(array) for name, array in named.items()}
-        header = {"format": FORMAT, "kind": self.kind.name, "shape": self.kind.shape, "shuffle": self.shuffle.over}
-        metadata = {_HEADER: json.dumps(header), "sha256": _digest(json.dumps(header), arrays)}
-        with atomically(Path(path)) as draft:
-            draft.write_bytes(safetensors.numpy.save(arrays, metadata))
-
-
-def _digest(header: str, arrays: dict[str, np.ndarray]) -> str:
-    layout = [(name, array.shape, array.dtype.name) for name, array in sorted(arrays.items())]
-    return checksum((_bytes(header + repr(layout)), arrays))
+        own = {"centre": self.centre, "shuffled": self.shuffle.table}
+        arrays = own | {"label_centre": self.kind.centre, "label_scale": self.kind.scale} | vars(self.arms)
+        header = {"kind": self.kind.name, "shape": self.kind.shape, "shuffle": self.shuffle.over}
+        probe_file.write(Path(path), header, arrays, self.source)
 
 
 def load_probe(path: Path | str, taxi: Taxi, *, label: OfStates | None = None, where: OfStates | None = None) -> Probe:
     """A saved probe, for the model and the map that it was fitted on. Only `score` needs `label` and `where`."""
-    require_file(Path(path))
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata()
-            header = json.loads(metadata[_HEADER])
-            require_format(Path(path), header["format"], FORMAT)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        if _digest(metadata[_HEADER], arrays) != metadata["sha256"]:
-            raise InputError(f"{path}: damaged (its checksum differs)")
-        kind = KINDS[header["kind"]](arrays["label_centre"], arrays["label_scale"], tuple(header["shape"]))
-        arms = Arm(*(arrays[field.name] for field in dataclasses.fields(Arm)))  # type: ignore[arg-type]
-        shuffle = Shuffle(arrays["shuffled"], header["shuffle"])
-        loaded = Probe(kind, arrays["centre"], arms, shuffle, arrays["made_for"], Labeller(label, where))
-    except InputError:
-        raise
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: damaged, or not a saved probe ({type(error).__name__})") from None
+    header, arrays, source = probe_file.read(Path(path), taxi)
+    kind = KINDS[header["kind"]](arrays["label_centre"], arrays["label_scale"], tuple(header["shape"]))
+    arms = Arm(*(arrays[field.name] for field in dataclasses.fields(Arm)))  # type: ignore[arg-type]
+    shuffle = Shuffle(arrays["shuffled"], header["shuffle"])
+    loaded = Probe(kind, arrays["centre"], arms, shuffle, Labeller(label, where), source=source)
     loaded.require_for(taxi, f"{path}: the probe")
     return loaded
 
@@ -203,39 +164,37 @@ def _checked(control: Choice) -> Any:
     return int(control) if isinstance(control, Control) else control
 
 
-def _arm(probe: Probe, h: Vector, at: At, control: Any) -> tuple[Arm, Vector]:
-    """With the centred activation. A traced choice that is out of range cannot raise, and gives NaN."""
-    if h.shape != probe.centre.shape[1:]:
-        raise InputError(f"the probe was fitted on a model of width {probe.centre.shape[1]}, not {len(h)}")
-    valid = (control >= 0) & (control < len(Control)) & (at.layer < len(probe.centre))
-    return take(probe.arms, (at.layer, control)), jnp.where(valid, h - probe.centre[at.layer], jnp.nan)
+def _arm(probe: Probe, h: Vector, layer: Layer, control: Any) -> tuple[Arm, Vector]:
+    """With the centred activation. A traced control that is out of range cannot raise, and gives NaN."""
+    valid, row = (control >= 0) & (control < len(Control)), probe.row(layer)
+    return take(probe.arms, (row, control)), jnp.where(valid, h - probe.centre[row], jnp.nan)
 
 
 def _held(arm: Arm, v: Vector) -> Vector:
     return jnp.asarray(arm.duals) @ v @ arm.basis
 
 
-def _read(h: Vector, at: At, *, probe: Probe, control: Array) -> Array:
-    arm, v = _arm(probe, h, at, control)
-    return probe.kind.decode(v @ arm.weights + arm.bias)
+def _read(h: Vector, at: At, *, fitted: Probe, control: int) -> Array:
+    arm, v = _arm(fitted, h, at.layer, control)
+    return fitted.kind.decode(v @ arm.weights + arm.bias)
 
 
-def _score(h: Vector, at: At, *, probe: Probe, truths: Float[Array, "tokens 2 codes"]) -> Float[Array, "2 2"]:
+def _score(h: Vector, at: At, *, fitted: Probe, truths: Float[Array, "tokens 2 codes"]) -> Float[Array, "2 2"]:
     def ratio(control: int) -> tuple[Any, Any]:
-        arm, v = _arm(probe, h, at, control)
-        return probe.kind.score(v @ arm.weights + arm.bias, truths[at.state.position, control], jnp.asarray(arm.mean))
+        arm, v = _arm(fitted, h, at.layer, control)
+        return fitted.kind.score(v @ arm.weights + arm.bias, truths[at.state.position, control], jnp.asarray(arm.mean))
 
     return jnp.array([ratio(0), ratio(1)], float)
 
 
-def _move(h: Vector, at: At, *, probe: Probe, value: Array | None, strength: Array, control: Array) -> Vector:
+def _move(h: Vector, at: At, *, fitted: Probe, value: Array | None, strength: float, control: int) -> Vector:
     def change(which: Any) -> Vector:
-        arm, v = _arm(probe, h, at, which)
+        arm, v = _arm(fitted, h, at.layer, which)
         held = _held(arm, v)
         if value is None:
             return -held
-        code = probe.kind.code(value, len(arm.mean))
-        known = code @ probe.arms.mean[0, 0] > 0 if isinstance(probe.kind, Class) else True
+        code = fitted.kind.code(value, len(arm.mean))
+        known = code @ fitted.arms.mean[0, 0] > 0 if isinstance(fitted.kind, Class) else True
         return jnp.where(known, (code - arm.mean) @ arm.patterns, jnp.nan) - held
 
     real = change(0)

@@ -4,23 +4,37 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from wmjax.draws import Seed, generator_for
-from wmjax.engine import At, Edit, Readout, edit, readout
+from wmjax.engine import At, Edit, Readout
+from wmjax.engine.edits import Vector
+from wmjax.engine.fitted import Fitted, Source
+from wmjax.engine.hooks import Integers
+from wmjax.errors import InputError
 from wmjax.features.means import unit
-from wmjax.pytree import Pytree
+from wmjax.model import Taxi
+from wmjax.pytree import require_shape
 
 States = Float[np.ndarray, "states layers width"]
 
 
-class Contrast(Pytree):
-    """Indexed by layer, from 0. A score is +½ at the mean of one kind and −½ at the mean of the other."""
+class Contrast(Fitted):
+    """With a row for each of its `layers`. A score is +½ at the mean of one kind and −½ at the mean of the other."""
 
     vector: Float[np.ndarray, "layers width"]
     midpoint: Float[np.ndarray, "layers width"]
 
     @classmethod
-    def of(cls, positive: States, negative: States) -> "Contrast":
+    def of(
+        cls, positive: States, negative: States, taxi: Taxi, layers: Integers | None = None, site: str = "resid_post"
+    ) -> "Contrast":
+        """From activations of `taxi`, which were read at these layers (by default all) and this site."""
+        source = Source.of(taxi, layers, site)
+        shape = None, len(source.place.layers), source.width
+        for name, states in {"positive": positive, "negative": negative}.items():
+            require_shape(f"{name}, of (states, layers, width) for layers={list(source.place.layers)},", states, shape)
+            if not len(states):
+                raise InputError(f"there are no {name} states")
         high, low = positive.mean(axis=0), negative.mean(axis=0)
-        return cls(high - low, (high + low) / 2)
+        return cls(high - low, (high + low) / 2, source=source)
 
     def random(self, seed: Seed = 0) -> "Contrast":
         """The control: a random direction of the same length."""
@@ -28,19 +42,17 @@ class Contrast(Pytree):
         return self.replace(vector=direction * np.linalg.norm(self.vector, axis=1, keepdims=True))
 
     def score(self) -> Readout:
-        return _score(contrast=self)
+        return self._hook(Readout, _score).at(self.layers)
 
     def push(self, strength: float | Array) -> Edit:
         """Add the difference of the two means, times `strength`, at every state."""
-        return _push(vector=self.vector, strength=strength)
+        return self._hook(Edit, _push, strength=strength)
 
 
-@readout
-def _score(h: Float[Array, "width"], at: At, *, contrast: Contrast) -> Float[Array, ""]:
-    vector = contrast.vector[at.layer]
-    return (h - contrast.midpoint[at.layer]) @ vector / (vector @ vector).clip(1e-30)
+def _score(h: Vector, at: At, *, fitted: Contrast) -> Float[Array, ""]:
+    vector, midpoint = fitted.vector[row := fitted.row(at.layer)], fitted.midpoint[row]
+    return (h - midpoint) @ vector / (vector @ vector).clip(1e-30)
 
 
-@edit
-def _push(h: Float[Array, "width"], at: At, *, vector: Array, strength: Array) -> Float[Array, "width"]:
-    return h + strength * vector[at.layer] * (at.state.depth >= 0)
+def _push(h: Vector, at: At, *, fitted: Contrast, strength: float) -> Vector:
+    return h + strength * fitted.vector[fitted.row(at.layer)] * (at.state.depth >= 0)

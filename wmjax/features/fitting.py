@@ -10,12 +10,13 @@ from jaxtyping import Array, Float
 
 from wmjax.draws import Seed, generator_for
 from wmjax.engine import At, Totals, activations, readout
+from wmjax.engine.fitted import Source
 from wmjax.errors import InputError, require_among, require_between
-from wmjax.features.concept import Arm, Probe, identity
+from wmjax.features.concept import Arm, Probe
 from wmjax.features.kinds import KINDS, Class, KindName, Moments, Number
 from wmjax.features.labels import Census, Labelled, Labeller, OfStates, Over
 from wmjax.features.linear import penalised
-from wmjax.features.means import ClassMeans, every_layer, random_subspace
+from wmjax.features.means import every_layer, random_subspace
 from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.rides import Rides
@@ -69,29 +70,29 @@ def probe(
     products, width = joint.mean[0], taxi.model.width
     for layer in np.flatnonzero(~np.isfinite(products).all(axis=(1, 2)))[:1]:
         raise InputError(f"{taxi.card.name} has activations at layer {layer} that are NaN or too large to square")
-    means = [ClassMeans.of(each) for each in by_class]
     rotation = random_subspace(rng, width, width)
 
     def at_layer(layer: int) -> Arm:
-        both = _by_class(products[layer], means, layer) if classes else _by_regression(products[layer], width)
+        both = _by_class(products[layer], by_class, layer) if classes else _by_regression(products[layer], width)
         real, control = (_arm(coding, each.replace(covariance=penalised(each.covariance, penalty))) for each in both)
         gain = np.linalg.norm(real.patterns) / max(float(np.linalg.norm(control.patterns)), 1e-30)
         return stack([real, control.replace(patterns=control.patterns * np.float32(gain)), _rotated(real, rotation)])
 
     centre = products[:, 0, 1 : 1 + width].astype(np.float32)
-    return Probe(coding, centre, stack(map(at_layer, layers)), shuffled, identity(taxi), labeller)
+    return Probe(coding, centre, stack(map(at_layer, layers)), shuffled, labeller, source=Source.of(taxi))
 
 
 def _centred(products: Float[np.ndarray, "joint joint"]) -> Float[np.ndarray, "joint-1 joint-1"]:
     return products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:])
 
 
-def _by_class(products: Float[np.ndarray, "joint joint"], means: list[ClassMeans], layer: int) -> list[Moments]:
-    def moments(each: ClassMeans) -> Moments:
-        share, offsets = np.asarray(each.count / each.count.sum()), np.asarray(each.offsets[layer], float)
+def _by_class(products: Float[np.ndarray, "joint joint"], by_class: list[Totals], layer: int) -> list[Moments]:
+    def moments(each: Totals) -> Moments:
+        share, means = np.asarray(each.count / each.count.sum()), Totals(each.sum[:, layer], each.count).mean
+        offsets = np.nan_to_num(means - products[0, 1:])
         return Moments(_centred(products), offsets.T * share, offsets, share)
 
-    return [moments(each) for each in means]
+    return [moments(each) for each in by_class]
 
 
 def _by_regression(products: Float[np.ndarray, "joint joint"], width: int) -> list[Moments]:

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from wmjax.draws import Seed, key_for
-from wmjax.engine import At, Edit, Readout, activations
-from wmjax.engine.hooks import Hook
-from wmjax.engine.readouts import Label
+from wmjax.engine import activations
+from wmjax.engine.edits import Vector
+from wmjax.engine.fitted import Layer, Source
+from wmjax.engine.readouts import Label, labels_of
 from wmjax.engine.traced import as_data
 from wmjax.errors import InputError
-from wmjax.features.means import intersection
+from wmjax.features.decoder import Decoder, intersection, require_classes
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree, stack
-from wmjax.reductions import argmax, full_precision
+from wmjax.pytree import Pytree, stack, take
+from wmjax.reductions import full_precision
 from wmjax.rides import Rides, follow
 from wmjax.run import replay
 
@@ -56,39 +57,14 @@ def ridge(
     return Linear(weights.astype(np.float32), (y.mean(axis=0) - x.mean(axis=0) @ weights).astype(np.float32))
 
 
-class _WhereFitted(Hook):
-    """Refuses a site or a layer at which its setting `probe` was not fitted."""
-
-    def require_within(self, n_layers: int) -> None:
-        if self.site != "resid_post":
-            raise InputError(f"the probe was fitted at resid_post, not {self.site}")
-        super().require_within(n_layers)
-        asked, fitted = self.placed_layers(), self.settings["probe"].layers
-        if isinstance(asked, np.ndarray) and isinstance(fitted, np.ndarray) and not np.isin(asked, fitted).all():
-            raise InputError(f"the probe was fitted at layers {fitted.tolist()}, not {asked.tolist()}")
-
-
-class ProbeReadout(_WhereFitted, Readout):
-    pass
-
-
-class ProbeEdit(_WhereFitted, Edit):
-    pass
-
-
-class SoftmaxProbe(Pytree):
-    layers: Int[np.ndarray, "fitted"]
+class SoftmaxProbe(Decoder):
     linear: Linear  # one for each of `layers`
+    label: Label
 
-    def decodes(self, label: Label = intersection) -> Readout:
-        """Whether the likeliest class is the true one, at each of the fitted layers."""
-        return ProbeReadout(_decodes, {"probe": self, "label": as_data(label)}).at(self.layers)
+    own_label = property(lambda self: self.label)
 
-
-def _decodes(h: Float[Array, "width"], at: At, *, probe: SoftmaxProbe, label: Label) -> Bool[Array, ""]:
-    which = jnp.argmax(probe.layers == at.layer)
-    right = argmax(h @ probe.linear.weights[which] + probe.linear.bias[which]) == label(at.state)
-    return right & (probe.layers[which] == at.layer)
+    def class_scores(self, layer: Layer, h: Vector) -> Float[Array, "classes"]:
+        return take(self.linear, self.row(layer))(h)
 
 
 def softmax_probe(
@@ -100,16 +76,19 @@ def softmax_probe(
     seed: Seed = 0,
 ) -> SoftmaxProbe:
     """Fit on as many of the rides as have 1 GiB of activations at one layer."""
-    classes = taxi.world.n_nodes if classes is None else classes
+    classes, source = taxi.world.n_nodes if classes is None else classes, Source.of(taxi, layers)
+    taxi.require_readable(rides)
     rides = rides[: _HELD_BYTES // (4 * taxi.model.width * rides.tokens.shape[1])]
-    state = follow(taxi.world, rides)
-    labels = np.asarray(jnp.where(state.live, label(state), -1))
+    labels = np.asarray(labels_of(label, follow(taxi.world, rides)))
+    require_classes((labels >= classes).sum(), classes)
+    if labels.max() < 0:
+        raise InputError("there is no state to fit: the label is negative at all of them")
 
     def fit(layer: int) -> Linear:
         (states,) = replay(taxi, rides, [activations().at(layer)])
         return _fit_softmax(states[labels >= 0, 0], labels[labels >= 0], seed, classes, steps=max(600, classes))
 
-    return SoftmaxProbe(np.array(layers), stack(map(fit, layers)))
+    return SoftmaxProbe(stack(map(fit, source.place.layers)), as_data(label), source=source)
 
 
 @functools.partial(jax.jit, static_argnames=("classes", "steps"))

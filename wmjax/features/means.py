@@ -5,24 +5,20 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.engine import At, Edit, Readout, Totals, activations, edit, readout
+from wmjax.engine import At, Edit, Totals, activations
+from wmjax.engine.edits import Vector
+from wmjax.engine.fitted import Layer, Source
 from wmjax.engine.hooks import PerRide
 from wmjax.engine.readouts import Label
 from wmjax.engine.traced import as_data
-from wmjax.errors import InputError
+from wmjax.features.decoder import Decoder, intersection, require_classes
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree, take
-from wmjax.reductions import argmax
+from wmjax.pytree import take
 from wmjax.rides import Rides, State
 from wmjax.run import replay
 from wmjax.settings import PAPER
 
 WhichClass = int | Int[Array, ""] | PerRide
-
-
-def intersection(state: State) -> Int[Array, "*shape"]:
-    """The label of position features. State 0 sits on the goal token and is left out."""
-    return jnp.where(state.depth >= 1, state.node, -1)
 
 
 def unit(vectors: Float[Array | np.ndarray, "*n width"]) -> Float[Array | np.ndarray, "*n width"]:
@@ -43,20 +39,23 @@ def random_subspace(rng: np.random.Generator, rank: int, width: int) -> Float[np
     return np.linalg.qr(rng.normal(size=(width, rank)))[0].T.astype(np.float32)
 
 
-class ClassMeans(Pytree):
+class ClassMeans(Decoder):
     """Indexed by layer, from 0. A class that never occurred has a zero offset and is never decoded."""
 
     centre: Float[Array | np.ndarray, "layers width"]  # the mean state, μ̄
     offsets: Float[Array | np.ndarray, "layers classes width"]  # μₙ − μ̄
     count: Int[Array | np.ndarray, "classes"]
+    label: Label
 
     @classmethod
-    def of(cls, totals: Totals) -> "ClassMeans":
+    def of(cls, totals: Totals, label: Label, source: Source) -> "ClassMeans":
         centre = totals.sum.sum(axis=0) / totals.count.sum().clip(1)
         offsets = np.empty(totals.sum.swapaxes(0, 1).shape, np.float32)
         for layer, middle in enumerate(centre):  # all at once, the copies would take 10 GB for the paper's model
             offsets[layer] = np.nan_to_num(Totals(totals.sum[:, layer], totals.count).mean - middle)
-        return cls(centre.astype(np.float32), offsets, totals.count)
+        return cls(centre.astype(np.float32), offsets, totals.count, as_data(label), source=source)
+
+    own_label = property(lambda self: self.label)
 
     @property
     def seen(self) -> Bool[Array | np.ndarray, "classes"]:
@@ -68,21 +67,19 @@ class ClassMeans(Pytree):
 
     def subspace(self, layer: int, share: float = 0.9) -> Float[np.ndarray, "rank width"]:
         """The fewest orthonormal directions that hold this share of the features' variance."""
-        _, singular, directions = np.linalg.svd(np.asarray(self.offsets[layer])[self.seen], full_matrices=False)
+        _, singular, directions = np.linalg.svd(
+            np.asarray(self.offsets[self.row(layer)])[self.seen], full_matrices=False
+        )
         return directions[: dimensions_holding(singular**2, share)]
 
-    def match(self, layer: Int[Array, ""], v: Float[Array, "width"]) -> Float[Array, "classes"]:
+    def match(self, layer: Layer, v: Vector) -> Float[Array, "classes"]:
         """The score v · uₙ of each class, for a vector that is already centred."""
-        lengths = jnp.linalg.norm(self.offsets[layer], axis=-1).clip(1e-30)  # scaling the scores spares a copy
-        return jnp.where(self.seen, self.offsets[layer] @ v / lengths, -jnp.inf)
+        offsets = self.offsets[self.row(layer)]
+        lengths = jnp.linalg.norm(offsets, axis=-1).clip(1e-30)  # scaling the scores spares a copy
+        return jnp.where(self.seen, offsets @ v / lengths, -jnp.inf)
 
-    def decode(self) -> Readout:
-        """The class with the top score."""
-        return _decode(means=self)
-
-    def decodes(self, label: Label) -> Readout:
-        """Whether the top score is the true class's."""
-        return _decodes(means=self, label=as_data(label))
+    def class_scores(self, layer: Layer, h: Vector) -> Float[Array, "classes"]:
+        return self.match(layer, h - self.centre[self.row(layer)])
 
     def teleport(
         self,
@@ -92,25 +89,12 @@ class ClassMeans(Pytree):
         beta: float | Array = PAPER.teleport_beta,
     ) -> Edit:
         """h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
-        return _teleport(offsets=self.offsets, source=source, target=target, alpha=alpha, beta=beta)
+        return self._hook(Edit, _teleport, source=source, target=target, alpha=alpha, beta=beta)
 
 
-@readout
-def _decode(h: Float[Array, "width"], at: At, *, means: ClassMeans) -> Int[Array, ""]:
-    return argmax(means.match(at.layer, h - means.centre[at.layer]))
-
-
-@readout
-def _decodes(h: Float[Array, "width"], at: At, *, means: ClassMeans, label: Label) -> Bool[Array, ""]:
-    return argmax(means.match(at.layer, h - means.centre[at.layer])) == label(at.state)
-
-
-@edit
-def _teleport(
-    h: Float[Array, "width"], at: At, *, offsets: Array, source: Array, target: Array, alpha: Array, beta: Array
-) -> Float[Array, "width"]:
-    def offset(which: Array) -> Array:  # NaN out of range, where plain indexing would read another class
-        return offsets.at[at.layer, which].get(mode="fill", wrap_negative_indices=False)
+def _teleport(h: Vector, at: At, *, fitted: ClassMeans, source: int, target: int, alpha: float, beta: float) -> Vector:
+    def offset(which: int) -> Vector:  # NaN out of range, where plain indexing would read another class
+        return jnp.asarray(fitted.offsets).at[fitted.row(at.layer), which].get(mode="fill", wrap_negative_indices=False)
 
     return h + alpha * offset(target) - beta * offset(source)
 
@@ -124,9 +108,8 @@ def diff_means(taxi: Taxi, rides: Rides, label: Label = intersection, classes: i
     classes = taxi.world.n_nodes if classes is None else classes
     capped = Partial(_capped, as_data(label), classes)
     (totals,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(capped, classes + 1)])
-    if totals.count[-1]:
-        raise InputError(f"the label is {classes} or more at {totals.count[-1]:,} states; pass more classes")
-    return ClassMeans.of(take(totals, slice(classes)))
+    require_classes(totals.count[-1], classes)
+    return ClassMeans.of(take(totals, slice(classes)), label, Source.of(taxi))
 
 
 def _capped(label: Label, most: int, state: State) -> Int[Array, "*shape"]:

@@ -1,14 +1,17 @@
 """The position code at one layer: how well a state holds its intersection, and edits that harm or mend it."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from wmjax.draws import Seed, generator_for, key_for
-from wmjax.engine import At, Edit, Readout, edit, readout
+from wmjax.engine import At, Edit, Readout
 from wmjax.engine.edits import Vector
-from wmjax.engine.hooks import PerRide
+from wmjax.engine.fitted import Fitted
+from wmjax.engine.hooks import PerRide, Place
 from wmjax.features.means import ClassMeans, unit, with_norm_of
 from wmjax.pytree import Pytree
 from wmjax.reductions import argmax
@@ -28,8 +31,7 @@ class Typical(Pytree):
     norm: float = 0.0
 
 
-class PositionCode(Pytree):
-    layer: int
+class PositionCode(Fitted):
     centre: Float[np.ndarray, "width"]
     directions: Float[np.ndarray, "nodes width"]  # zero for an intersection that was never visited
     projector: Float[np.ndarray, "width width"]  # onto the position subspace
@@ -43,7 +45,12 @@ class PositionCode(Pytree):
         directions, basis = np.asarray(unit(places.offsets[layer])), places.subspace(layer)
         sampled = generator_for(seed, "noise features").permutation(directions[places.seen])[:NOISE_FEATURES]
         centre = np.asarray(places.centre[layer])
-        return cls(layer, centre, directions, basis.T @ basis, sampled, np.asarray(world.legal), 0 * centre)
+        source = dataclasses.replace(places.source, place=Place(places.source.place.site, (layer,)))
+        return cls(centre, directions, basis.T @ basis, sampled, np.asarray(world.legal), 0 * centre, source=source)
+
+    @property
+    def layer(self) -> int:
+        return self.source.place.layers[0]
 
     def crowding(self, cosine: float) -> Int[np.ndarray, "nodes"]:
         """How many other features lie closer to each than this."""
@@ -66,57 +73,54 @@ class PositionCode(Pytree):
 
     def vitals(self) -> Readout:
         """`write`, `noise`, `give_up`, `norm`, and the strongest wrong intersection with its score and likeness."""
-        return _vitals(code=self).at(self.layer)
+        return self._hook(Readout, _vitals).at(self.layer)
 
     def rivals(self, n: int) -> Readout:
         """The `n` wrong intersections with the highest scores."""
-        return _rivals(code=self, places=np.arange(min(n, len(self.directions) - 1))).at(self.layer)
+        return self._hook(Readout, _rivals, places=np.arange(min(n, len(self.directions) - 1))).at(self.layer)
 
     def harm(self, write: float | Array, noise: float | Array, inside: bool | Array = True, seed: Seed = 0) -> Edit:
         """Lower the write to at most `write`, and add noise of this size in each dimension of the position subspace.
 
         Both are in multiples of the typical value. If not `inside`, as much noise goes outside the subspace.
         """
-        return _harm(code=self, write=write, noise=noise, inside=inside, seed=seed).at(self.layer)
+        return self._hook(Edit, _harm, write=write, noise=noise, inside=inside, seed=seed).at(self.layer)
 
     def repair(self, which: int | Array | PerRide, random: bool | Array = False, seed: Seed = 0) -> Edit:
         """One of `REPAIRS`, by number; or its control, a random edit of the same norm."""
-        return _repair(code=self, which=which, random=random, seed=seed).at(self.layer)
+        return self._hook(Edit, _repair, which=which, random=random, seed=seed).at(self.layer)
 
 
-@readout
-def _vitals(h: Vector, at: At, *, code: PositionCode) -> dict[str, Array]:
-    v, node = h - code.centre, at.state.node
-    own, scores = jnp.asarray(code.directions[node]), code.rival_scores(v, node)
+def _vitals(h: Vector, at: At, *, fitted: PositionCode) -> dict[str, Array]:
+    v, node = h - fitted.centre, at.state.node
+    own, scores = jnp.asarray(fitted.directions[node]), fitted.rival_scores(v, node)
     write, wrong = v @ own, argmax(scores)
     return {
         "write": write,
         "wrong": wrong,
         "wrong_score": scores[wrong],
-        "cosine": own @ code.directions[wrong],
-        "shared_moves": code.shared_moves(node, wrong),
-        "noise": jnp.sqrt(jnp.mean((code.sampled @ (v - write * own)) ** 2)),
-        "give_up": v @ code.give_up,
+        "cosine": own @ fitted.directions[wrong],
+        "shared_moves": fitted.shared_moves(node, wrong),
+        "noise": jnp.sqrt(jnp.mean((fitted.sampled @ (v - write * own)) ** 2)),
+        "give_up": v @ fitted.give_up,
         "norm": jnp.linalg.norm(v),
     }
 
 
-@readout
-def _rivals(h: Vector, at: At, *, code: PositionCode, places: Array) -> Int[Array, "n"]:
-    return jax.lax.top_k(code.rival_scores(h - code.centre, at.state.node), len(places))[1]
+def _rivals(h: Vector, at: At, *, fitted: PositionCode, places: Array) -> Int[Array, "n"]:
+    return jax.lax.top_k(fitted.rival_scores(h - fitted.centre, at.state.node), len(places))[1]
 
 
 def _gaussian(h: Vector, at: At, seed: Array, purpose: str) -> Vector:
-    return jax.random.normal(key_for(seed, purpose, at.state.ride, at.state.position), h.shape)
+    return jax.random.normal(key_for(seed, purpose, at.state.ride_seed, at.state.position), h.shape)
 
 
-@edit
-def _harm(h: Vector, at: At, *, code: PositionCode, write: Array, noise: Array, inside: Array, seed: Array) -> Vector:
-    own, draw = code.directions[at.state.node], _gaussian(h, at, seed, "position noise")
-    excess = jnp.maximum((h - code.centre) @ own - write * code.typical.write, 0)
-    within = code.projector @ draw
+def _harm(h: Vector, at: At, *, fitted: PositionCode, write: float, noise: float, inside: bool, seed: Array) -> Vector:
+    own, draw = fitted.directions[at.state.node], _gaussian(h, at, seed, "position noise")
+    excess = jnp.maximum((h - fitted.centre) @ own - write * fitted.typical.write, 0)
+    within = fitted.projector @ draw
     added = jnp.where(inside, within, with_norm_of(within, draw - within))
-    return h - excess * own + noise * code.typical.noise * added
+    return h - excess * own + noise * fitted.typical.noise * added
 
 
 def _orthogonal_to(own: Vector, other: Vector) -> Vector:
@@ -125,17 +129,16 @@ def _orthogonal_to(own: Vector, other: Vector) -> Vector:
     return rest / jnp.maximum(jnp.linalg.norm(rest), 1e-3)
 
 
-@edit
-def _repair(h: Vector, at: At, *, code: PositionCode, which: Array, random: Array, seed: Array) -> Vector:
-    v, own, typical = h - code.centre, jnp.asarray(code.directions[at.state.node]), code.typical
-    wrong = _orthogonal_to(own, jnp.asarray(code.directions[argmax(code.rival_scores(v, at.state.node))]))
+def _repair(h: Vector, at: At, *, fitted: PositionCode, which: int, random: bool, seed: Array) -> Vector:
+    v, own, typical = h - fitted.centre, jnp.asarray(fitted.directions[at.state.node]), fitted.typical
+    wrong = _orthogonal_to(own, jnp.asarray(fitted.directions[argmax(fitted.rival_scores(v, at.state.node))]))
     # The subspace holds most of the true feature. With the rest of it added, removing it leaves the write as it is.
-    rest, beyond = v - (v @ own) * own, _orthogonal_to(jnp.asarray(unit(code.projector @ own)), own)
+    rest, beyond = v - (v @ own) * own, _orthogonal_to(jnp.asarray(unit(fitted.projector @ own)), own)
     changes = [
         -(v @ wrong) * wrong,
-        -code.projector @ rest - (rest @ beyond) * beyond,
+        -fitted.projector @ rest - (rest @ beyond) * beyond,
         jnp.maximum(typical.write - v @ own, 0) * own,
-        -jnp.maximum(v @ code.give_up - typical.give_up, 0) * code.give_up,
+        -jnp.maximum(v @ fitted.give_up - typical.give_up, 0) * fitted.give_up,
         -jnp.maximum(jnp.linalg.norm(v) - typical.norm, 0) * unit(v),
     ]
     change = jnp.stack(changes).at[which].get(mode="fill", wrap_negative_indices=False)  # NaN out of range

@@ -8,9 +8,11 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine import At, activations, readout
+from wmjax.engine.fitted import Source
 from wmjax.errors import Undefined
 from wmjax.features.compass import BINS, Compass, bearing_bin
-from wmjax.features.means import ClassMeans, every_layer, intersection
+from wmjax.features.decoder import intersection
+from wmjax.features.means import ClassMeans, every_layer
 from wmjax.model import Taxi
 from wmjax.rides import END, Rides, State
 from wmjax.run import replay
@@ -83,13 +85,13 @@ def survey(taxi: Taxi, rides: Rides) -> Survey:
             states.total_by(_after_a_move, 1, outer=True),
         ],
     )
-    places = ClassMeans.of(by_node)
+    places = ClassMeans.of(by_node, intersection, source := Source.of(taxi))
     covariance = products.mean[0] - np.einsum("li,lj->lij", places.centre, places.centre, dtype=float)
     compass = Compass.of(by_bin, visits.count.reshape(n_nodes, BINS), places, covariance)
     return Survey(
         places,
-        ClassMeans.of(by_move),
-        ClassMeans.of(by_prompt_token),
+        ClassMeans.of(by_move, _move, source),
+        ClassMeans.of(by_prompt_token, _prompt_token, source),
         compass if taxi.world.has_coordinates else None,
         covariance,
         arrivals.count.reshape(n_nodes, END),

@@ -94,4 +94,4 @@ def detour(study: Study) -> Iterator[Indicator]:
     estimate = mean_interval(np.asarray(forced.arrived), pairs.pair)
     details = _shares(forced) | {"distinct_pairs": n_pairs(pairs), "only_saying_end": blind.arrived.mean()}
     row = Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)
-    yield row.above("a driver that only says end", details["only_saying_end"])
+    yield row.above("a driver that only says end", float(blind.arrived.mean()))

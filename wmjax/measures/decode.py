@@ -57,7 +57,7 @@ def probe(study: Study) -> Iterator[Indicator]:
     layer, rides = study.layers[-1], study.report_rides[: study.protocol.sample(1000)]
     fitted = softmax_probe(study.taxi, study.fit_rides, [0, layer], seed=study.protocol.seed)
     (correct,) = replay(study.taxi, rides, [fitted.decodes()])
-    hits = np.sum(correct, axis=1).T
+    hits = correct.sum(axis=1).T
     at_embedding, at_last = (ratio_interval(each, np.asarray(rides.n_moves), rides.pair, share=True) for each in hits)
     details = {"distinct_pairs": n_pairs(rides)}
     yield Indicator("probe", at_last, "rides", layer, "the embedding", at_embedding.value, details).above_control()

@@ -52,7 +52,8 @@ def contrast(study: Study, positive: Rides, negative: Rides) -> Contrast:
     """Between the last states of two sets of rides."""
     assert study.layers
     states = activations().at(every_layer(study.taxi))
-    return Contrast.of(*(replay_last(study.taxi, rides, [states])[0] for rides in (positive, negative)))
+    high, low = (replay_last(study.taxi, rides, [states])[0] for rides in (positive, negative))
+    return Contrast.of(high, low, study.taxi)
 
 
 @readout

@@ -85,9 +85,10 @@ def _trial(taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: A
     assert isinstance(batch.start, Prefix)
     jump = places.teleport(per_ride(batch.source), per_ride(batch.target), alpha, beta).at(layer)
     (move,) = branch(taxi, batch.start, [top_token().at_logits(actions_only=True)], edits=[jump])
-    h = batch.start.residuals[layer]
-    jumped = jump.bound(h.shape[-1:]).apply(layer, h, batch.start.state)
-    change, size = (jnp.linalg.norm(x[:, 0], axis=-1) for x in (jumped - h, h))
+    h, state = take((batch.start.residuals[layer], batch.start.state), np.s_[:, None])
+    change, size = (
+        jnp.linalg.norm(x[:, 0], axis=-1) for x in (jump.bound_for(taxi.model).apply(layer, h, state) - h, h)
+    )
     return {"success": move == batch.wanted, "dose": change / size}
 
 

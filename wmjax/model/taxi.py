@@ -1,7 +1,8 @@
 """A model together with the world it drives in."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,11 +12,12 @@ from jaxtyping import Bool
 from wmjax.draws import Seed, number_of
 from wmjax.errors import InputError, require_among
 from wmjax.model.faulty import Fault, Faulty
+from wmjax.model.identity import Identity
 from wmjax.model.interface import Model
 from wmjax.model.oracle import IdealDriver
 from wmjax.model.planted import Part, Planted
 from wmjax.model.transformer import Transformer, initial_params
-from wmjax.pytree import Pytree, static
+from wmjax.pytree import Pytree, is_traced, static
 from wmjax.rides import FIRST_NODE, Rides, Split, sample_rides
 from wmjax.rides.pairs import stress_pairs
 from wmjax.rides.walks import default_longest_walk, in_proportion
@@ -25,11 +27,11 @@ from wmjax.world import World
 
 @dataclasses.dataclass(frozen=True)
 class Card:
-    """Where a model came from. All cards compare equal, so that they never cause a compilation."""
+    """Where a model came from."""
 
-    name: str = dataclasses.field(default="model", compare=False)
-    history: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
-    folder: Path | None = dataclasses.field(default=None, compare=False)
+    name: str = "model"
+    history: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False, repr=False)
+    folder: Path | None = None
 
 
 class Taxi(Pytree):
@@ -38,6 +40,7 @@ class Taxi(Pytree):
     longest_walk: int = static()  # moves in its longest training ride: the scale of every protocol
     card: Card = static(default=Card())
     data: Dataset | None = static(default="random-walks")  # what it was trained on; None for a rides file
+    original: Callable[[], Identity] | None = static(default=None, repr=False)  # see `recognisable`
 
     @classmethod
     def ideal(cls, world: World, longest_walk: int | None = None) -> "Taxi":
@@ -67,6 +70,22 @@ class Taxi(Pytree):
         if not isinstance(self.model, Transformer):
             raise InputError(f"{self.card.name} is not one of wmjax's transformers, so it has no {precision} form")
         return self.replace(model=self.model.replace(precision=precision))
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it has an `identity`. Weights that are being traced do not say whose they are."""
+        return self.original is not None or not is_traced((self.model, self.world))
+
+    def identity(self) -> Identity:
+        return Identity.of(self.model, self.world) if self.original is None else self.original()
+
+    def recognisable(self) -> "Taxi":
+        """To be traced: it keeps its identity there."""
+        return self.replace(original=functools.cache(self.identity))
+
+    def anonymous(self) -> "Taxi":
+        """With only what a computation depends on, so that all models of one shape share a `jit`."""
+        return Taxi(self.model, self.world, self.longest_walk)
 
     def unfenced(self) -> "Taxi":
         """The same model, in a world where an illegal move does not end the ride."""

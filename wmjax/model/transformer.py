@@ -187,7 +187,7 @@ class Transformer(Pytree):
     ) -> Residual:
         """With no edits. If `recompute`, a gradient keeps only each block's input, and runs the block again."""
         unread = jnp.zeros_like(token)  # a transformer reads only tokens and positions
-        state = State(token, position, node=unread, goal=unread, ride=unread, outcome=unread, live=unread)
+        state = State(token, position, *[unread] * 6)
 
         def block(layer: int, h: Residual) -> Residual:
             return self.block(layer, h, state, lambda q, k, v: attention(q, k, v, position), lambda site, x: x)

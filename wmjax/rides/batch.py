@@ -93,6 +93,12 @@ class Rides(Pytree):
     def n_moves(self) -> Int[Array | np.ndarray, "rides"]:
         return (self.tokens < END).sum(axis=-1)
 
+    @property
+    def n_read(self) -> Int[Array | np.ndarray, "rides"]:
+        """The tokens that a model reads: all, but for a last word after the goal that is no move, such as `end`."""
+        last = self.tokens.__array_namespace__().take_along_axis(self.tokens, self.length[..., None] - 1, axis=-1)
+        return self.length - ((self.length > 2) & (last[..., 0] >= END))
+
     def cut(self, depth: Int[ArrayLike, "*rides"]) -> "Rides":
         """Each ride up to its first `depth` moves, without `end`; 0 gives its pair."""
         length = 2 + np.minimum(np.asarray(depth), self.n_moves).astype(np.int32)

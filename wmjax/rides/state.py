@@ -27,33 +27,41 @@ class State(Pytree):
     position: Int[Array, "*shape"]  # of the token: 0 is the origin, 1 the goal
     node: Int[Array, "*shape"]
     goal: Int[Array, "*shape"]
-    ride: Int[Array, "*shape"]  # `Rides.index`
+    ride_seed: Int[Array, "*shape"]  # `Rides.index`, which decides the ride's random draws; it is not its row
     outcome: Int[Array, "*shape"]  # if the ride stopped here
-    live: Bool[Array, "*shape"]  # False on the token that ends the ride, and on padding
+    live: Bool[Array, "*shape"]  # False from the token that ends the ride on; `node` then stays as it was
+    read: Bool[Array, "*shape"]  # whether the model reads the token: in a given ride, also once it is off the graph
 
     @classmethod
     def shaped(cls, *shape: int) -> "State":
         """Shapes in place of arrays, to trace a function with."""
         whole: Any = jax.ShapeDtypeStruct(shape, jnp.int32)
-        return cls(whole, whole, whole, whole, whole, whole, live=whole.update(dtype=bool))
+        flag = whole.update(dtype=bool)
+        return cls(whole, whole, whole, whole, whole, whole, live=flag, read=flag)
 
     @property
     def depth(self) -> Int[Array, "*shape"]:
         """Moves made: 0 on the goal token, and -1 on the origin token."""
         return self.position - 1
 
+    @property
+    def on_graph(self) -> Bool[Array, "*shape"]:
+        """False from an illegal token on."""
+        return self.outcome != Outcome.ILLEGAL.value
+
 
 def start(rides: Rides) -> State:
     """The state at the origin token."""
-    zeros = jnp.zeros(len(rides), jnp.int32)
+    zeros, live = jnp.zeros(len(rides), jnp.int32), jnp.asarray(rides.length) > 0
     return State(
         token=jnp.asarray(rides.tokens[:, 0]),
         position=zeros,
         node=jnp.asarray(rides.origin),
         goal=jnp.asarray(rides.goal),
-        ride=jnp.asarray(rides.index),
+        ride_seed=jnp.asarray(rides.index),
         outcome=zeros + Outcome.CAPPED.value,
-        live=jnp.asarray(rides.length) > 0,
+        live=live,
+        read=live,
     )
 
 
@@ -64,12 +72,14 @@ def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[
     drives = (token < END) & (target != NO_STREET)
     stop = jnp.where(state.node == state.goal, Outcome.ARRIVED.value, Outcome.WRONG_STOP.value)
     ends = acts & ~drives
+    live = state.live & present & ~ends
     return state.replace(
         token=token,
         position=state.position + 1,
         node=jnp.where(acts & drives, target, state.node),
         outcome=jnp.where(ends, jnp.where(token == END, stop, Outcome.ILLEGAL.value), state.outcome),
-        live=state.live & present & ~ends,
+        live=live,
+        read=live,
     )
 
 
@@ -88,7 +98,8 @@ def _follow(world: World, rides: Rides) -> State:
         return step(world, state, token, state.position + 1 < rides.length), state
 
     next_tokens = jnp.roll(rides.tokens, -1, axis=1)
-    return jax.tree.map(jnp.transpose, jax.lax.scan(advance, start(rides), next_tokens.T)[1])
+    state = jax.tree.map(jnp.transpose, jax.lax.scan(advance, start(rides), next_tokens.T)[1])
+    return state.replace(read=state.position < rides.n_read[:, None])
 
 
 @jax.jit

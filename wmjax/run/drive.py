@@ -105,15 +105,17 @@ def _drive(max_moves: int, taxi: Taxi, prompts: Rides, settings: tuple[Any, ...]
 def _read(reader: Reader, taxi: Taxi, rides: Rides, hooks: Hooks) -> tuple[list[Any], Totals]:
     n_rides, n_tokens = rides.tokens.shape
     shape = n_rides, 1 if reader is read_last else n_tokens
-    values, n_broken = reader(taxi, rides, bound(taxi.model, hooks, shape, n_tokens))
+    values, n_broken = reader(taxi.anonymous(), rides, bound(taxi.model, hooks, shape, n_tokens))
     return values, Totals((), n_broken)
 
 
 def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, reader: Reader, in_twos: bool) -> Any:
     _require_runnable(taxi, rides, batch_size)
-    require_usable(taxi, rides, 2, hooks)
     rides, model = jax.device_get(rides), taxi.model
-    tokens_read = np.asarray(rides.n_moves) + 2
+    tokens_read = np.asarray(rides.n_read)
+    unknown = (rides.tokens >= model.vocabulary) & (np.arange(rides.tokens.shape[1]) < tokens_read[:, None])
+    for row in np.flatnonzero(unknown.any(axis=1))[:1]:
+        raise InputError(f"ride {row + 1}: it goes on after a word that {taxi.card.name} does not have")
     for row in np.flatnonzero(tokens_read > model.context)[:1]:
         raise InputError(
             f"ride {row + 1}: its {tokens_read[row]} tokens are past the context of {taxi.card.name}, "
@@ -121,7 +123,7 @@ def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, read
         )
 
     rides = rides.resized(min(rides.tokens.shape[1], model.context))  # only a last `end` can be cut
-    width = rides.tokens.shape[1]
+    require_usable(taxi, rides, width := rides.tokens.shape[1], hooks, "last" if reader is read_last else "given")
     in_twos = in_twos and not per_ride_values(hooks)  # those are looked up by row
     values, broken = over_rides(
         "Replaying",

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wmjax import progress
-from wmjax.engine.hooks import PerRide, map_per_ride, per_ride_values, require_fitted_for
+from wmjax.engine.hooks import PerRide, map_per_ride, per_ride_values
 from wmjax.engine.readouts import Totals
 from wmjax.errors import InputError
 from wmjax.model import Taxi
@@ -41,7 +41,6 @@ def over_rides(
 
     A batch is `batch_size` of the `rows`, or else up to `most`.
     """
-    require_fitted_for(taxi, settings)
     crew, n = Crew.of(taxi), len(rides)
     shared, by_ride = (taxi, map_per_ride(lambda _: PerRide(None), settings)), (rides, per_ride_values(settings))
 

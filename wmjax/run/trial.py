@@ -13,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from wmjax.engine import nan_watch
-from wmjax.engine.hooks import Hook, per_ride_values, require_fitted_for
+from wmjax.engine.fitted import require_fitted_for
+from wmjax.engine.hooks import Hook, per_ride_values
 from wmjax.engine.traced import Traced, digest, is_data, trace
 from wmjax.errors import InputError, require_between
 from wmjax.files import json_checksum
 from wmjax.model import Taxi
+from wmjax.pytree import instances
 from wmjax.rides import Rides
 from wmjax.run import store
 from wmjax.run.axes import Axis
@@ -59,10 +61,6 @@ class BoundTrial:
         _require_parameters(self.trial, self.shared, self.axes)
         if per_ride_values((self.shared, self.looped)):
             raise InputError("a trial gets a batch of the items, so put an array among them, and per_ride in the trial")
-        require_fitted_for(self.taxi, (self.shared, self.looped))
-        for hook in jax.tree.leaves((self.shared, self.looped), is_leaf=lambda node: isinstance(node, Hook)):
-            if isinstance(hook, Hook) and hook.layers is not None:
-                hook.require_within(self.taxi.n_layers)
 
     def _prepare(self, taxi: Taxi, items: Any) -> Any:
         return items if self.prepare is None else self.prepare(taxi, items)
@@ -98,11 +96,19 @@ class BoundTrial:
         items, cells = shapes_of_rows(self.items, n_devices, n_items), shapes_of_rows(self.mapped, n_devices, n_cells)
         prepare = None if self.prepare is None else Program.of(self._watched_prepare, self.taxi, items)
         batches = items if prepare is None else prepare.traced.result[0], cells
-        return prepare, self._by_variant(lambda variant: Program.of(self._cells, (self.taxi, variant), batches))
+        trials = self._by_variant(lambda variant: Program.of(self._cells, (self.taxi, variant), batches))
+        if any(x.shape[2:3] != (n_items,) for each in trials for x in each.traced.result[0].values()):
+            raise InputError(_RETURN)
+        return prepare, trials
+
+    @functools.cached_property
+    def _recognisable(self) -> Taxi:
+        return self.taxi.recognisable()
 
     @functools.cached_property
     def _traced_prepare(self) -> Traced:
-        return trace(self._prepare, self.taxi, shapes_of_rows(self.items, 2))
+        """Of all the items at once, so that the engine's checks see the sweep as its caller does."""
+        return trace(self._prepare, self._recognisable, shapes_of_rows(self.items, self.n_items))
 
     def _cell(self, variant: Settings) -> Settings:
         return variant | {name: values[0] for name, values in self.mapped.items()}
@@ -114,13 +120,17 @@ class BoundTrial:
         The trial is traced with each axis's lowest and highest value as plain numbers, so that a layer out of
         range raises here: under `vmap` it could not.
         """
+        require_fitted_for(self._recognisable, (self.shared, self.looped))
+        for hook in instances(Hook, (self.shared, self.looped)):
+            if hook.layers is not None:
+                hook.require_within(self.taxi.n_layers)
         batch, cases = self._traced_prepare.result, {}
         for variant, extreme in itertools.product(self.variants, (np.min, np.max)):
             numbers = {name: value for name, value in variant.items() if np.isscalar(value)}
             numbers |= {name: extreme(values) for name, values in self.mapped.items()}
             cases[_form_of(variant), *numbers.values()] = self._cell(variant), numbers
-        first, *others = (self._trace(self.taxi, batch, *case).result for case in cases.values())
-        if any(x.shape[:1] != (2,) for x in first.values()):
+        first, *others = (self._trace(self._recognisable, batch, *case).result for case in cases.values())
+        if any(x.shape[:1] != (self.n_items,) for x in first.values()):
             raise InputError(_RETURN)
         if any(_forms(other) != _forms(first) for other in others):
             raise InputError("a sweep's trial must return the same names, shapes and types in every cell")
@@ -133,7 +143,7 @@ class BoundTrial:
         if any(each.code.facts.calls_python for each in traced):
             raise InputError("a trial that calls back into Python cannot be compared with a stored one; drop out=")
         return {
-            "weights": digest(self.taxi.model),
+            "weights": self._recognisable.identity().model,
             "precision": self.taxi.precision,
             "world": json_checksum([self.taxi.world.fingerprint(), digest(self.taxi.world)]),
             "items": digest(self.items),
@@ -173,9 +183,8 @@ def _require_parameters(trial: Trial, shared: Settings, axes: Mapping[str, Axis]
 
 
 def _count(taxi: Taxi, items: Any) -> int:
-    for part in jax.tree.leaves(items, is_leaf=lambda node: isinstance(node, Rides)):
-        if isinstance(part, Rides):
-            taxi.require_readable(part)
+    for rides in instances(Rides, items):
+        taxi.require_readable(rides)
     lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(items)}
     if len(lengths) != 1 or lengths & {(), (0,)}:
         raise InputError("every array in a sweep's items needs the same number of rows, and at least one")

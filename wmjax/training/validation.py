@@ -21,7 +21,7 @@ def _errors(
 
 
 def _has_a_target(length: Int[Array, "rides"], state: State) -> Int[Array, "*shape"]:
-    return jnp.where((state.depth >= 0) & (state.position + 1 < length[state.ride]), 0, -1)
+    return jnp.where((state.depth >= 0) & (state.position + 1 < length[state.ride_seed]), 0, -1)
 
 
 class Validation:

@@ -3,16 +3,17 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 from scipy.sparse import csgraph
 
 from wmjax.errors import InputError
-from wmjax.pytree import Pytree
-from wmjax.world.graph import World
+from wmjax.pytree import Pytree, is_traced
+from wmjax.world.graph import NO_STREET, World
 
 UNREACHABLE = np.iinfo(np.int16).max
 _GOALS_AT_ONCE = 256
 _MAX_ENTRIES = 2**31
+_ROWS_CHECKED = 16
 
 
 def distances_to(world: World, goals: Int[np.ndarray, "goals"]) -> Int[np.ndarray, "goals nodes"]:
@@ -28,14 +29,34 @@ def distances_to(world: World, goals: Int[np.ndarray, "goals"]) -> Int[np.ndarra
 
 
 class GoalDistances(Pytree):
-    """Distances to some goals, for use inside compiled code. Other goals read `UNREACHABLE`."""
+    """Distances to some goals. Other goals are refused; in compiled code, which cannot raise, they are unreachable."""
 
     table: Int[np.ndarray, "goals+1 nodes"]
     row_of_goal: Int[np.ndarray, "nodes"]
 
     def __call__(self, node: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Int[Array | np.ndarray, "*n"]:
+        self._require_goals(goal)
         xp = jnp if any(isinstance(each, jax.Array) for each in (self.table, node, goal)) else np  # no compilation
         return xp.asarray(self.table)[xp.asarray(self.row_of_goal)[goal], node].astype(np.int32)
+
+    def has(self, goal: Int[Array, "*n"]) -> Bool[Array, "*n"]:
+        return jnp.asarray(self.row_of_goal)[goal] < len(self.table) - 1
+
+    def require_for(self, world: World, goals: Int[ArrayLike, "n"]) -> None:
+        """On this map, each of some rows must fall by one move along the best street from every intersection."""
+        fits = self.table.shape[1] == world.n_nodes
+        if fits and not is_traced((self, world)):
+            rows, ahead = np.asarray(self.table[:-1][:_ROWS_CHECKED], np.int32), np.asarray(world.next_node)
+            by_best_street = np.where(ahead == NO_STREET, UNREACHABLE, rows[:, ahead]).min(axis=2) + 1
+            fits = ((rows == 0) | (rows == by_best_street.clip(max=UNREACHABLE))).all()
+        if not fits:
+            raise InputError("the distances were measured on another map")
+        self._require_goals(goals)
+
+    def _require_goals(self, goals: Int[ArrayLike, "*n"]) -> None:
+        if not is_traced((self, goals)):
+            for goal in np.extract(np.take(self.row_of_goal, np.asarray(goals)) == len(self.table) - 1, goals)[:1]:
+                raise InputError(f"there are no distances to intersection {goal}; give every goal to goal_distances")
 
 
 def goal_distances(world: World, goals: Int[ArrayLike, "n"]) -> GoalDistances:

@@ -48,11 +48,11 @@ def harm_grid(study: Study, *, write: Iterable[float], noise: Iterable[float]) -
 
 
 def _swapped(taxi: Taxi, prefix: Prefix, code: PositionCode, rank: Array) -> dict[str, Array]:
-    node, directions = prefix.state.node[:, 0], jnp.asarray(code.directions)
+    node, directions = prefix.state.node, jnp.asarray(code.directions)
     own = directions[node]
     cosines = jnp.where(jnp.arange(len(directions)) == node[:, None], -2, own @ directions.T)
     wrong = jnp.argsort(-jnp.where(directions.any(axis=1), cosines, -2), axis=1)[:, rank]
-    write = jnp.sum((prefix.residuals[code.layer, :, 0] - code.centre) * own, axis=1, keepdims=True)
+    write = jnp.sum((prefix.residuals[code.layer] - code.centre) * own, axis=1, keepdims=True)
     swap = add(vector=per_ride(write * (directions[wrong] - own))).at(code.layer)
     (odds,) = branch(taxi, prefix, [traces.chances(code.legal)], edits=[swap])
     angle = jnp.degrees(jnp.arccos(jnp.sum(own * directions[wrong], axis=1).clip(-1, 1)))
