@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pooch
-import requests
 
 from wmjax import progress
 from wmjax.errors import InputError
@@ -14,6 +13,7 @@ from wmjax.files import atomically, cache_folder, require_vacant, write_text
 from wmjax.settings import OVERPASS_URL, UPSTREAM_URL
 from wmjax.world.folder import save_world
 from wmjax.world.graph import World, nearest_move
+from wmjax.world.servers import ask_overpass, request
 from wmjax.world.upstream import MAP_FILE, located, read_map_pickle
 
 CHECKSUMS = {
@@ -54,34 +54,30 @@ def fetch_manhattan(
 
 
 def _download(base: str, name: str) -> Path:
+    def save(url: str, draft: str, _: object) -> None:
+        Path(draft).write_bytes(request("GET", url, timeout=_SECONDS).content)
+
     url, checksum = f"{base.rstrip('/')}/{name}", CHECKSUMS[name]
     pooch.get_logger().setLevel("WARNING")
     try:
         with progress.doing(f"Downloading {name}"):
-            downloader = pooch.HTTPDownloader(timeout=_SECONDS)
-            return Path(pooch.retrieve(url, checksum, checksum, cache_folder() / "downloads", downloader=downloader))
-    except requests.RequestException as error:
-        raise _failed(url, error) from None
+            return Path(pooch.retrieve(url, checksum, checksum, cache_folder() / "downloads", downloader=save))
+    except InputError:
+        raise
     except ValueError:
         raise InputError(f"{url}: its checksum is not the pinned one, so it was discarded") from None
 
 
-def _failed(url: str, error: requests.RequestException) -> InputError:
-    cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-    return InputError(f"{url}: the download failed ({cause}); check the connection, or name a mirror")
-
-
 def _positions(url: str, ids: Iterable[str]) -> dict[str, tuple[float, float]]:
     query = f'[out:json][timeout:{_SECONDS}][date:"{MAP_DATE}"];node(id:{",".join(sorted(ids))});out skel;'
+    with progress.doing("Asking OpenStreetMap for coordinates"):
+        answer = ask_overpass(
+            url, lambda hooks: request("POST", url, data={"data": query}, hooks=hooks, timeout=2 * _SECONDS)
+        )
     try:
-        with progress.doing("Asking OpenStreetMap for coordinates"):
-            answer = requests.post(url, {"data": query}, headers={"User-Agent": "wmjax"}, timeout=2 * _SECONDS)
-        answer.raise_for_status()
         return {str(node["id"]): (float(node["lat"]), float(node["lon"])) for node in answer.json()["elements"]}
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{url}: its answer is not Overpass's JSON") from None
-    except requests.RequestException as error:
-        raise _failed(url, error) from None
 
 
 def _checked(world: World, url: str) -> World:
