@@ -1,5 +1,6 @@
 """Cities from graphs, GraphML, unlabelled tables, pickles and place names; grids and mazes; the `world` command."""
 
+import bz2
 import gzip
 import json
 import math
@@ -11,13 +12,15 @@ import types
 
 import networkx as nx
 import numpy as np
+import pyproj
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.image import imread
 
 import wmjax as wm
-from wmjax.world import networks, strongly_connected
+from wmjax.world import strongly_connected, xml_maps
+from wmjax.world.intersections import composed
 from wmjax.world.sources import convert_map
 from wmjax.world.upstream import located
 
@@ -27,7 +30,7 @@ from .test_world import graph, worlds, write
 # At 60° north a degree of longitude is half as long, so that c is north-east of a and not east of it.
 PLACES = {"a": (60.0, 10.0), "b": (60.001, 10.0), "c": (60.001, 10.003), "d": (60.002, 10.0)}
 NODES = [["osmid", "y", "x"], *([name, str(lat), str(lon)] for name, (lat, lon) in PLACES.items())]
-IDS = st.text(st.characters(categories=["Lu", "Ll", "Lo", "Nd"]), min_size=1, max_size=4)
+IDS = st.text(st.characters(categories=["Lu", "Ll", "Lo", "Nd"]), min_size=1, max_size=4).map(composed)
 
 
 def streets(world):
@@ -113,7 +116,7 @@ def test_graphml_saved_another_way(tmp_path, name, content):
 
 
 def test_graphml_past_the_limit_is_refused_even_when_packed(tmp_path, monkeypatch):
-    monkeypatch.setattr(networks, "MAX_GRAPHML_BYTES", len(GRAPHML) - 1)
+    monkeypatch.setattr(xml_maps, "MAX_XML_BYTES", len(GRAPHML) - 1)
     for name, content in {"city.graphml": GRAPHML, "city.graphml.gz": gzip.compress(GRAPHML)}.items():
         (tmp_path / name).write_bytes(content)
         with pytest.raises(wm.InputError, match="larger than the limit"):
@@ -135,7 +138,7 @@ def test_a_street_between_coincident_intersections_displaces_no_other(capsys):
 
 
 def test_an_undirected_graph_is_two_way_unless_it_kept_the_direction():
-    edges = [("a", "b", {"oneway": True}), ("b", "c", {"oneway": True, "from": "c", "to": "b"})]
+    edges = [("a", "b", {}), ("b", "c", {"oneway": True, "from": "c", "to": "b"})]
     assert streets(wm.from_networkx(network(edges, nx.Graph))) == {"a N b", "b S a", "c W b"}
     assert streets(wm.from_networkx(network(edges, nx.Graph), two_way=True)) == {"a N b", "b S a", "c W b", "b E c"}
 
@@ -201,7 +204,6 @@ def test_a_plane_keeps_its_metres():
 )
 def test_a_projection_is_undone(crs):
     """The polar projection's north is 55° from the true one here, and Mercator's metres are half as long."""
-    pyproj = pytest.importorskip("pyproj")
     forward = pyproj.Transformer.from_crs(4326, crs.replace("'", '"'), always_xy=True).transform
     projected = {name: forward(lon, lat)[::-1] for name, (lat, lon) in PLACES.items()}
     made = network([("a", "b"), ("a", "c")], places=projected, crs=crs)
@@ -213,13 +215,75 @@ def test_a_projection_is_undone(crs):
         wm.from_networkx(made, crs="mine")
 
 
-def test_without_pyproj_a_projected_map_needs_its_degrees(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyproj", None)
-    made = network([("a", "b")], places={"a": (4e6, 5e5), "b": (4e6, 6e5)}, crs="epsg:32629")
-    with pytest.raises(wm.InputError, match="pip install pyproj"):
-        wm.from_networkx(made)
-    made.add_nodes_from((name, {"lat": PLACES[name][0], "lon": PLACES[name][1]}) for name in "ab")
-    assert streets(wm.from_networkx(made)) == {"a N b"}
+@pytest.mark.parametrize("form", ["to_wkt", "to_json", "to_string"])
+@pytest.mark.parametrize("code", ["epsg:4326", "OGC:CRS84"])
+def test_degrees_are_kept_however_their_system_is_written(code, form):
+    world = wm.from_networkx(network([("a", "b")], crs=getattr(pyproj.CRS(code), form)()))
+    assert world.lat_lon.tolist() == list(map(list, PLACES.values()))
+
+
+def test_a_system_that_only_mentions_wgs_84_is_not_taken_for_it():
+    from_paris = "+proj=longlat +datum=WGS84 +pm=paris"
+    assert wm.from_networkx(network([("a", "b")], crs=from_paris)).lat_lon[0] == pytest.approx([60, 12.33723])
+    bound = pyproj.CRS("epsg:32632").to_wkt()[:-1] + ',REMARK["from EPSG:4326"]]'
+    world = wm.from_networkx(network([("a", "b")], places={"a": (0, 5e5), "b": (100, 5e5)}, crs=bound))
+    assert world.lat_lon[0] == pytest.approx([0, 9])
+
+
+@pytest.mark.parametrize("name", ["({}, {})", "(np.float64({}), np.float64({}))"])
+def test_ids_that_were_tuples_are_the_tuples_ids(tmp_path, name):
+    places = {(-5.0, 7.5): (7.5, -5.0), (-5.0, -9.0): (-9.0, -5.0)}
+    made = network([list(places)], nx.Graph, places, crs="")
+    nx.write_graphml(nx.relabel_nodes(made, lambda node: name.format(*node)), tmp_path / "city.graphml")
+    expected = {"-5.0_7.5 S -5.0_-9.0", "-5.0_-9.0 N -5.0_7.5"}
+    assert streets(wm.read_map(tmp_path / "city.graphml", crs="metres")) == expected
+    assert streets(wm.from_networkx(made, crs="metres")) == expected
+
+
+def osm_xml(ways):
+    places = PLACES | {"bend": (60.0005, 10.0002)}
+    number = {name: place for place, name in enumerate(places, start=1)}
+    lines = [f'<node id="{number[name]}" lat="{lat}" lon="{lon}"/>' for name, (lat, lon) in places.items()]
+    for way, (path, tags) in enumerate(ways.items()):
+        lines += [f'<way id="{way}">', *(f'<nd ref="{number[name]}"/>' for name in path.split())]
+        lines += [*('<tag k="{}" v="{}"/>'.format(*tag.split("=")) for tag in tags.split()), "</way>"]
+    return "\n".join(['<osm version="0.6">', *lines, "</osm>"]).encode()
+
+
+@pytest.mark.parametrize(("name", "pack"), [("city.osm", bytes), ("city.xml", bytes), ("city.osm.bz2", bz2.compress)])
+def test_osm_xml_gives_its_streets_for_cars(tmp_path, name, pack):
+    pytest.importorskip("osmnx")
+    ways = {
+        "a bend b": "highway=residential",
+        "b d": "highway=primary_link",
+        "c b": "highway=primary oneway=-1",
+        "a c": "highway=footway",
+        "c d": "highway=residential motor_vehicle=no",
+        "a c d a": "building=yes",
+    }
+    (path := tmp_path / name).write_bytes(pack(osm_xml(ways)))
+    assert streets(wm.read_map(path)) == {"1 N 2", "2 S 1", "2 N 4", "4 S 2", "2 E 3"}
+    path.write_bytes(pack(osm_xml({"a c": "highway=footway"})))
+    with pytest.raises(wm.InputError, match="no streets for cars"):
+        wm.read_map(path)
+    path.write_bytes(pack(osm_xml(ways)[:-9]))
+    with pytest.raises(wm.InputError, match="is OSM XML that OSMnx cannot read"):
+        wm.read_map(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("city.osm", osm_xml({}), "is OpenStreetMap's OSM XML, and reading it needs OSMnx"),
+        ("city.osm.pbf", b"\0\0", "OpenStreetMap's binary format"),
+        ("city.xml", b"<net><edge/></net>", "is XML that starts with <net>"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_called_what_it_is(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setitem(sys.modules, "osmnx", None)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(wm.InputError, match=message):
+        wm.read_map(tmp_path / name)
 
 
 def test_a_city_across_the_antimeridian_is_cut_and_completed_like_any_other():
@@ -262,7 +326,7 @@ def osmnx(monkeypatch):
             raise ConnectionError if query == "Offline" else ValueError("Nominatim could not\ngeocode it")
         return network([("a", "b"), ("b", "a")])
 
-    settings = types.SimpleNamespace(cache_folder="./cache")
+    settings = types.SimpleNamespace(cache_folder="./cache", requests_kwargs={})
     fake = types.SimpleNamespace(graph_from_place=graph_from_place, settings=settings, asked=[])
     monkeypatch.setitem(sys.modules, "osmnx", fake)
     return fake

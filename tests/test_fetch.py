@@ -5,27 +5,45 @@ import http.server
 import json
 import pickle
 import re
+import socket
 import threading
 import urllib.parse
 
 import pytest
 
 import wmjax as wm
-from wmjax.world import fetch
+from wmjax.world import fetch, servers
+
+TIMEOUT = 'runtime error: Query timed out in "id-query" at line 1 after 181 seconds.'
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer(self.server.files.get(self.path.removeprefix("/files/")))
+        if not self.is_troubled():
+            self.answer(self.server.files.get(self.path.removeprefix("/files/").partition("?")[0]))
 
     def do_POST(self):
         (query,) = urllib.parse.parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["data"]
+        if self.is_troubled():
+            return None
+        if self.path == "/interpreter":
+            return self.answer(self.server.files["interpreter"])
         asked = re.search(r'\[date:"2024-05-05T00:00:00Z"\];node\(id:([\d,]+)\)', query)[1].split(",")
         known = [(name, *self.server.positions[name]) for name in asked if name in self.server.positions]
-        self.answer(json.dumps({"elements": [{"id": int(n), "lat": a, "lon": o} for n, a, o in known]}).encode())
+        return self.answer(json.dumps({"elements": [{"id": int(n), "lat": a, "lon": o} for n, a, o in known]}).encode())
 
-    def answer(self, content):
-        self.send_response(404 if content is None else 200)
+    def is_troubled(self):
+        """Answers with the next status or remark that the test has lined up for this method."""
+        if not (troubles := self.server.troubles.get(self.command)):
+            return False
+        if isinstance(trouble := troubles.pop(0), int):
+            self.answer(b"<html>Busy</html>", trouble)
+        else:
+            self.answer(json.dumps({"elements": [], "remark": trouble}).encode())
+        return True
+
+    def answer(self, content, status=200):
+        self.send_response(404 if content is None else status)
         self.end_headers()
         self.wfile.write(content or b"")
 
@@ -37,9 +55,11 @@ class Mirror(http.server.BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(servers, "PAUSE_SECONDS", 0)
     with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        server.troubles = {}
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
-        url = f"http://127.0.0.1:{server.server_port}"
+        server.url = url = f"http://127.0.0.1:{server.server_port}"
         server.command = "fetch", "manhattan", "--upstream-url", f"{url}/files", "--overpass-url", url, "--json"
         yield server
         server.shutdown()
@@ -72,6 +92,9 @@ def test_a_second_fetch_needs_no_server(small, town, command, tmp_path):
         (lambda server: server.files.update({"random/samples.txt": b"2 1 end\n"}), "not the pinned one"),
         (lambda server: server.files.pop("random/samples.txt"), "HTTP 404"),
         (lambda server: server.positions.clear(), "has no position for"),
+        (lambda server: server.troubles.update(POST=[TIMEOUT] * 4), f"Overpass did not finish the query ({TIMEOUT})"),
+        (lambda server: server.troubles.update(POST=[429] * 4), "(HTTP 429); the server is busy"),
+        (lambda server: server.troubles.update(POST=[400]), "HTTP 400"),
         (lambda server: [place.reverse() for place in server.positions.values()], "fit the labels of only"),
     ],
 )
@@ -79,6 +102,30 @@ def test_a_bad_download_leaves_no_world(small, refusal, tmp_path, spoil, message
     spoil(small)
     assert message in refusal(*small.command)
     assert [path.name for path in (tmp_path / "wmjax").iterdir()] == ["downloads"]
+
+
+def test_a_busy_server_is_asked_again(small, town, command):
+    small.troubles.update(GET=[429, 503], POST=[429, 504, TIMEOUT, 504, TIMEOUT, TIMEOUT])
+    assert positions_of(wm.load_world(json.loads(command(*small.command))["world"])) == positions_of(town)
+    assert small.troubles == {"GET": [], "POST": []}
+
+
+def test_a_place_whose_query_timed_out_is_asked_for_again(server, monkeypatch):
+    osmnx = pytest.importorskip("osmnx")
+    local = {"nominatim_url": f"{server.url}/files", "overpass_url": server.url, "doh_url_template": None}
+    for name, value in (local | {"overpass_rate_limit": False}).items():
+        monkeypatch.setattr(osmnx.settings, name, value)
+    monkeypatch.setattr(socket, "getaddrinfo", socket.getaddrinfo)  # OSMnx replaces it for good
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    outline = {"type": "Polygon", "coordinates": [[[9.99, 59.99], [10.01, 59.99], [10, 60.01], [9.99, 59.99]]]}
+    place = {"geojson": outline, "boundingbox": [59.99, 60.01, 9.99, 10.01], "lat": 60, "lon": 10, "importance": 1}
+    elements = [{"type": "node", "id": node, "lat": 60 + node / 1000, "lon": 10} for node in (1, 2)]
+    elements.append({"type": "way", "id": 9, "nodes": [1, 2], "tags": {"highway": "residential"}})
+    server.files = {"search": json.dumps([place]).encode(), "interpreter": json.dumps({"elements": elements}).encode()}
+    server.troubles.update(POST=[TIMEOUT] * 5)
+    with pytest.raises(wm.InputError, match="Lilliput: Overpass did not finish the query"):
+        wm.read_place("Lilliput")
+    assert wm.read_place("Lilliput").next_node[:, [0, 4]].tolist() == [[1, -1], [-1, 0]]
 
 
 def test_the_real_files_have_the_pinned_checksums_and_give_the_real_map(server, real_data, command):

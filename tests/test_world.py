@@ -1,3 +1,5 @@
+import itertools
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 import wmjax as wm
 from wmjax.world.distances import UNREACHABLE, distances_to
 from wmjax.world.graph import label_streets
+from wmjax.world.upstream import located
 
 NODES = [["id", "lat", "lon"], ["007", "40.5", "-73.25"], ["b", "40.75", "-73.25"], ["Ω", "40.75", "-73.0"]]
 EDGES = [["source", "move", "target"], ["007", "N", "b"], ["b", "E", "Ω"], ["Ω", "SW", "007"], ["b", "N", "b"]]
@@ -48,9 +51,9 @@ def test_a_saved_world_loads_unchanged(tmp_path_factory, world):
 
 
 @given(
-    separator=st.sampled_from([",", ";", "\t", "|", ", "]),
+    separator=st.sampled_from([",", ";", "\t", "|", ", ", " ", "   "]),
     newline=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
-    before=st.sampled_from(["", "\ufeff", "Streets of the old town\n\n", "sep=;\n"]),
+    before=st.sampled_from(["", "\ufeff", "Node list from north to south\n\n", "sep=;\n", "# "]),
     columns=st.permutations(range(4)),
     order=st.permutations(range(3)),
     upper=st.booleans(),
@@ -79,7 +82,11 @@ def test_a_table_saved_another_way_gives_the_same_world(
         ({"edges": [*EDGES, ["b", "UP", "007"]]}, r"edges.csv, row 6: unknown move 'UP'"),
         ({"edges": [*EDGES, ["b", "E", "007"]]}, r"row 6: move E from 'b' already leads to 'Ω'"),
         ({"edges": [*EDGES, ["b", "S"]]}, r"row 6: no value for 'target'"),
-        ({"edges": EDGES[1:]}, r"edges.csv: found no header row"),
+        ({"edges": EDGES[1:]}, r"edges.csv: found no header row.*the nearest is '007,N,b'"),
+        ({"edges": [["Old town"], ["tail", "head"], ["007", "b"]]}, r"no header row.*the nearest is 'tail,head'"),
+        ({"edges": [["u", "v"], ["007", "b"]]}, r"has no 'move' column.*its header is 'u,v'"),
+        ({"nodes": [["id", "E", "N"], ["b", "1", "1"]]}, r"no columns of coordinates.*its header is 'id,E,N'"),
+        ({"nodes": [["id", "lat", "E"], ["b", "1", "1"]]}, r"no column 'lon'; its header is 'id,lat,E'"),
         ({"nodes": [*NODES, ["c", "4075000", "0"]]}, r"nodes.csv, row 5: lat is '4075000'"),
         ({"nodes": [*NODES, ["c", "nan", "0"]]}, r"row 5: lat is 'nan'"),
         ({"nodes": [*NODES, ["c", "40", "5", "-73", "2"]]}, r"row 5: 5 cells under a header of 3"),
@@ -92,6 +99,42 @@ def test_a_table_saved_another_way_gives_the_same_world(
 def test_a_bad_table_is_refused_by_file_and_row(tmp_path, change, message):
     with pytest.raises(wm.InputError, match=message):
         wm.load_world(write(tmp_path, **change))
+
+
+@pytest.mark.parametrize(
+    ("files", "nodes", "edges"),
+    [
+        ("node.csv link.csv", "node_id y_coord x_coord", "from_node_id move to_node_id"),
+        ("Nodes.CSV Edges.tsv", "nodeId Lat Lng", "fromNode Direction toNode"),
+        ("nodes.txt edges.txt", "osmid lat lon", "from_ move to"),
+    ],
+)
+def test_files_and_columns_under_other_names(tmp_path, files, nodes, edges):
+    near = [[name, f"40.{row}", "-73"] for row, (name, *_) in enumerate(NODES[1:])]
+    expected = wm.load_world(write(tmp_path, [NODES[0], *near]))
+    write(tmp_path, [nodes.split(), *near], [edges.split(), *EDGES[1:]])
+    for own, other in zip(["nodes.csv", "edges.csv"], files.split(), strict=True):
+        (tmp_path / own).rename(tmp_path / other)
+    world = wm.read_map(tmp_path / other)
+    assert world.fingerprint() == expected.fingerprint() and (world.lat_lon == expected.lat_lon).all()
+    (tmp_path / "links.txt").touch()
+    with pytest.raises(wm.InputError, match=r"has both .* and links\.txt"):
+        wm.read_map(tmp_path)
+    with pytest.raises(wm.InputError, match=r"links\.txt: a map takes two tables"):
+        wm.read_map(write(tmp_path) / "links.txt")
+
+
+@pytest.mark.parametrize("moves", [True, False])
+@pytest.mark.parametrize(("in_nodes", "in_edges"), list(itertools.product(["é", "e\u0301"], repeat=2)))
+def test_an_accent_may_follow_its_letter_and_a_saved_world_keeps_its_spelling(tmp_path, in_nodes, in_edges, moves):
+    """The two spellings sort on either side of f."""
+    nodes = [NODES[0], [in_nodes, "0", "0"], ["f", "0.001", "0"]]
+    edges = [["source", "target", "move" if moves else "note"], [in_edges, "f", "N"]]
+    world = wm.read_map(write(tmp_path, nodes, edges))
+    is_saved = moves and in_nodes == in_edges != "é"
+    assert world.ids == (("e\u0301", "f") if is_saved else ("f", "é"))
+    assert world.next_node[:, 0].tolist() == ([1, -1] if is_saved else [-1, 0])
+    assert located(world, {in_edges: (5, 6), "f": (7, 8)}, "known")[0].lat_lon[1 - is_saved].tolist() == [5, 6]
 
 
 def test_streets_take_the_nearest_compass_point_and_the_shorter_keeps_a_label():

@@ -33,15 +33,15 @@ def world(
     """Convert a map, cut a district from it, or generate one.
 
     Args:
-        source: A GraphML file; a folder with nodes.csv and edges.csv; Vafa et al.'s map pickle or tokenizer.pt;
-            'osm:PLACE' to download a place with OSMnx; or 'island', 'grid' or 'maze' for a generated world.
+        source: A GraphML or OSM XML file; a folder with nodes.csv and edges.csv; Vafa et al.'s map pickle or
+            tokenizer.pt; 'osm:PLACE' to download a place with OSMnx; or 'island', 'grid' or 'maze' to generate one.
         out: A new folder, for nodes.csv, edges.csv and map.png.
         near: Latitude and longitude of a district's centre.
         size: With --near, keep the strongly connected part of this many nearest intersections.
             For a generated world, about how many it has.
         core: Keep only the largest part in which every intersection can reach every other.
         two_way: Make every street go both ways. Without it, a table's row leads from source to target only,
-            unless a 'oneway' column says otherwise.
+            unless a column such as 'oneway' or 'directed' says otherwise.
         crs: What x and y are, if the map does not say: a system such as epsg:32618, or 'metres' for a plane.
         coordinates: A table of id, lat and lon, for a map that has moves but no coordinates.
         seed: Which generated world. By default 0.
@@ -92,7 +92,7 @@ def world(
 
 
 def _read(source: str, two_way: bool, crs: str | None) -> "Conversion":
-    from wmjax.world.networks import convert_place
+    from wmjax.world.osm import convert_place
     from wmjax.world.sources import convert_map
 
     if source.startswith(_PLACE):

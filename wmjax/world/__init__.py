@@ -6,7 +6,8 @@ from wmjax.world.folder import load_world, save_world
 from wmjax.world.graph import MOVES, NO_STREET, World
 from wmjax.world.island import island
 from wmjax.world.lattices import grid_city, maze
-from wmjax.world.networks import from_networkx, read_place
+from wmjax.world.networks import from_networkx
+from wmjax.world.osm import read_place
 from wmjax.world.sources import read_map
 
 __all__ = [

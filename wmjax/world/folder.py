@@ -1,29 +1,31 @@
 """A world on disk: a folder with `nodes.csv` (id,lat,lon) and `edges.csv` (source,move,target)."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
-from wmjax.world.conversion import convert
+from wmjax.world.conversion import OF_STREETS, convert
+from wmjax.world.directions import with_compass_as_moves
 from wmjax.world.graph import MOVES, World
 from wmjax.world.intersections import COORDINATES, Positions, positions
 from wmjax.world.table import Table, read_table
 
 NODES_FILE, EDGES_FILE = "nodes.csv", "edges.csv"
-_ID = {"id": ("id", "osmid", "node", "node_id", "nodeid", "osm_id")}
+# A world's own name comes first. GMNS has node.csv and link.csv.
+_NODES_FILES = [f"{stem}.{kind}" for kind in ("csv", "tsv", "txt") for stem in ("nodes", "node")]
+_EDGES_FILES = [f"{stem}.{kind}" for kind in ("csv", "tsv", "txt") for stem in ("edges", "edge", "links", "link")]
+_ID = {"id": ("id", "osmid", "node", "node_id", "osm_id")}
 # Where OSMnx writes both pairs, `from` and `to` have the direction of travel.
 _ENDS = {
-    "source": ("source", "from", "u", "src", "start", "source_id", "from_id", "from_node", "from_node_id"),
-    "target": ("target", "to", "v", "dst", "end", "target_id", "to_id", "to_node", "to_node_id"),
-}
-_OF_STREETS = {
-    "move": ("move", "moves", "direction"),
-    "length": ("length", "length_m"),
-    "oneway": ("oneway", "one_way"),
+    column: [*(stem + suffix for suffix in ("", "_id", "_node", "_node_id") for stem in stems), *more]
+    for column, stems, more in [
+        ("source", ("source", "from", "u", "src", "start"), ("node_start", "a_node", "init_node", "origin")),
+        ("target", ("target", "to", "v", "dst", "end"), ("node_end", "b_node", "term_node", "destination")),
+    ]
 }
 
 
@@ -34,23 +36,38 @@ def load_world(folder: Path | str) -> World:
         raise InputError(f"{folder}: {found}; a world is a folder with {NODES_FILE} and {EDGES_FILE}")
     nodes, edges = read_tables(folder)
     if edges.has("source") and not edges.has("move"):
-        raise InputError(f"{edges.source}: has no 'move' column; 'wmjax world {folder} --out DIR' adds one")
+        remedy = f"'wmjax world {folder} --out DIR' adds one"
+        raise InputError(f"{edges.source}: has no 'move' column; {remedy}; {edges.seen}")
     return convert(nodes, edges).world
 
 
 def read_tables(folder: Path, crs: str | None = None) -> tuple[Positions, Table]:
-    nodes, edges = read_nodes(folder / NODES_FILE, crs), read_table(folder / EDGES_FILE, _ENDS, _OF_STREETS)
+    nodes_file, edges_file = table_files(folder)
+    nodes, edges = read_nodes(nodes_file, crs), with_compass_as_moves(read_table(edges_file, _ENDS, OF_STREETS))
     for name in nodes:
         if name.lower() in ("total", "sum") and not any(name in edges.columns[end] for end in _ENDS):
-            raise InputError(f"{folder / NODES_FILE}: {name!r} has no streets and looks like a row of sums; remove it")
+            raise InputError(f"{nodes_file}: {name!r} has no streets and looks like a row of sums; remove it")
     return nodes, edges
+
+
+def table_files(folder: Path) -> tuple[Path, Path]:
+    return _one_of(_NODES_FILES, folder), _one_of(_EDGES_FILES, folder)
+
+
+def _one_of(names: Sequence[str], folder: Path) -> Path:
+    if (own := folder / names[0]).exists():
+        return own
+    found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    if len(found) > 1:
+        raise InputError(f"{folder}: has both {found[0].name} and {found[1].name}; name the one to read {own.name}")
+    return found[0] if found else own
 
 
 def read_nodes(path: Path, crs: str | None = None) -> Positions:
     """A map with no coordinates at all leaves both columns empty."""
     nodes = read_table(path, _ID, COORDINATES)
     if not nodes.columns.keys() & COORDINATES:
-        raise InputError(f"{path}: has no columns of coordinates: 'lat' and 'lon', or 'x' and 'y'")
+        raise InputError(f"{path}: has no columns of coordinates: 'lat' and 'lon', or 'x' and 'y'; {nodes.seen}")
     return positions(nodes, crs)
 
 

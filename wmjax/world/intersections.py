@@ -1,7 +1,12 @@
 """A table of intersections becomes ids with latitudes and longitudes."""
 
 import ast
+import contextlib
 import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 
 import numpy as np
 from jaxtyping import Float
@@ -11,17 +16,47 @@ from wmjax.world.graph import MAX_INTERSECTIONS, on_equator, wrapped
 from wmjax.world.table import Table
 
 Positions = dict[str, tuple[float, float]]
-COORDINATES = {"lat": ("lat", "latitude"), "lon": ("lon", "longitude", "lng", "long"), "x": ("x",), "y": ("y",)}
+COORDINATES = {
+    "lat": ("lat", "latitude"),
+    "lon": ("lon", "longitude", "lng", "long"),
+    "x": ("x", "x_coord", "x_coordinate"),
+    "y": ("y", "y_coord", "y_coordinate"),
+}
+UNKNOWN = -1
 _NOWHERE = np.nan, np.nan
 # An id is one word of a rides file, and must not turn into a formula when a spreadsheet opens nodes.csv.
-_USABLE_ID = re.compile(r'-?\d+|[^\s,;|"=+@-][^\s,;|"]*')
-_IN_DEGREES = re.compile(r"epsg:+4326\b|crs84|longlat|latlong|^wgs ?84$", re.IGNORECASE)
+_USABLE_ID = re.compile(r'-\d+|-[\d.e-]+(_[\d.e-]+)+|[^\s,;|"=+@-][^\s,;|"]*')
+_FLOAT = re.compile(r"\d{1,15}\.(0|00|0{4,20})|\d(\.\d{1,20})?[eE]\+?\d{1,2}")  # 1.000 may be a thousand
 _WIDEST_CITY = 5.0  # degrees; x and y that spread further are more likely a drawing's
+
+
+def one_word(name: str) -> str:
+    """A tuple that was saved as text, as in '(500.0, 700.0)', is 500.0_700.0."""
+    if name.startswith("(") and name.endswith(")") and "," in name:
+        return re.sub(r"np\.\w+|[()' ]", "", name).replace(",", "_")
+    return name
+
+
+def composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def usual_spelling(name: str) -> str:
+    """Accents join their letters, and a whole number that was saved as a float, as in 12.0 or 1.2e+01, is 12."""
+    if _FLOAT.fullmatch(name) and (number := Decimal(name)) == int(number) and int(number.as_tuple().exponent) <= 0:
+        return str(int(number))  # but not 1.2e+07, which has lost digits
+    return composed(name)
+
+
+def numbering(ids: Sequence[str]) -> Callable[[str], int]:
+    """From an id, as it is or in its usual spelling, to its place in `ids` or else `UNKNOWN`."""
+    node_of = {spell(name): node for spell in (composed, str) for node, name in enumerate(ids)}
+    return lambda name: node_of[name] if name in node_of else node_of.get(usual_spelling(name), UNKNOWN)
 
 
 def positions(nodes: Table, crs: str | None = None) -> Positions:
     """NaN throughout for a map with no coordinates. `crs` says what x and y are."""
-    ids = nodes.filled("id")
+    ids = list(map(one_word, nodes.filled("id")))
     if not ids:
         raise InputError(f"{nodes.source}: no intersections")
     if len(set(ids)) > MAX_INTERSECTIONS:
@@ -46,17 +81,13 @@ def _lat_lon(nodes: Table, crs: str) -> Float[np.ndarray, "nodes 2"]:
         except InputError:
             if not (crs and nodes.has("x")):  # OSMnx gives the intersections that it merges only x and y
                 raise
-    if crs and _IN_DEGREES.search(crs):
-        return _degrees(nodes, "y", "x")
-    for column in ("x", "y"):
-        nodes.filled(column)
-    x_y = np.stack([nodes.numbers("x"), nodes.numbers("y")], axis=1)
     if not crs:
-        lat_lon = x_y[:, ::-1]
+        lat_lon = _x_y(nodes)[:, ::-1]
     elif crs.lower() in ("metres", "meters"):
+        x_y = _x_y(nodes)
         lat_lon = on_equator(x_y - x_y.min(axis=0))
     else:
-        lat_lon = _unprojected(x_y, crs, nodes)
+        lat_lon = _unprojected(nodes, crs)
     on_earth = (np.abs(lat_lon) <= (90, 180)).all(axis=1)
     if not crs and not (on_earth.all() and np.ptp(wrapped(lat_lon, lat_lon[0]), axis=0).max() <= _WIDEST_CITY):
         raise InputError(
@@ -72,18 +103,27 @@ def _degrees(nodes: Table, north: str, east: str) -> Float[np.ndarray, "nodes 2"
     return np.stack([nodes.degrees(north, 90), nodes.degrees(east, 180)], axis=1)
 
 
-def _unprojected(x_y: Float[np.ndarray, "nodes 2"], crs: str, nodes: Table) -> Float[np.ndarray, "nodes 2"]:
+def _x_y(nodes: Table) -> Float[np.ndarray, "nodes 2"]:
+    for column in ("x", "y"):
+        nodes.filled(column)
+    return np.stack([nodes.numbers("x"), nodes.numbers("y")], axis=1)
+
+
+def _unprojected(nodes: Table, crs: str) -> Float[np.ndarray, "nodes 2"]:
     """A projection's north is not true north, so its metres cannot be used as they are."""
+    import pyproj
+
+    given = crs
+    with contextlib.suppress(ValueError, SyntaxError):
+        given = ast.literal_eval(crs)  # early OSMnx saved a dict
     try:
-        import pyproj
-    except ImportError:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of 'init', in that dict
+            system = pyproj.CRS(given)
+            to_degrees = pyproj.Transformer.from_crs(system, "epsg:4326", always_xy=True)
+    except (pyproj.exceptions.ProjError, ValueError, TypeError):
         raise InputError(
-            f"{nodes.source}: has no lat and lon, and x and y are in the system {crs[:60]!r}; "
-            "pip install pyproj, or save the map unprojected"
+            f"{nodes.source}: unknown coordinate system {crs[:60]!r}; name it with --crs, as in epsg:32618 or metres"
         ) from None
-    try:
-        system = ast.literal_eval(crs) if crs.startswith("{") else crs  # early OSMnx saved a dict
-        lon, lat = pyproj.Transformer.from_crs(system, "epsg:4326", always_xy=True).transform(*x_y.T.tolist())
-    except (pyproj.exceptions.ProjError, ValueError, SyntaxError, TypeError):
-        raise InputError(f"{nodes.source}: unknown coordinate system {crs[:60]!r}; name it with --crs") from None
+    x_y = _degrees(nodes, "y", "x")[:, ::-1] if system.is_geographic else _x_y(nodes)
+    lon, lat = to_degrees.transform(*x_y.T.tolist())
     return np.stack([lat, lon], axis=1)

@@ -9,6 +9,7 @@ import numpy as np
 from wmjax import pickles
 from wmjax.errors import InputError, require_between
 from wmjax.world.graph import MAX_INTERSECTIONS, MOVES, NO_STREET, World, wrapped
+from wmjax.world.intersections import numbering
 
 STREETS = "node_and_direction_to_neighbor"
 MAP_FILE = f"{STREETS}.pkl"
@@ -41,7 +42,8 @@ def world_of(streets: Any, path: Path) -> World:
 
 def located(world: World, positions: Mapping[str, tuple[float, float]], source: object) -> tuple[World, int]:
     """With these latitudes and longitudes. Up to 1% may be missing: those go midway between their neighbours."""
-    lat_lon = np.array([positions.get(name, (np.nan, np.nan)) for name in world.ids])
+    row_of = numbering(list(positions))
+    lat_lon = np.array([*positions.values(), (np.nan, np.nan)])[list(map(row_of, world.ids))]  # UNKNOWN reads the last
     missing = np.isnan(lat_lon[:, 0])
     joined = (world.adjacency() + world.adjacency().T > 0)[missing][:, ~missing].astype(float)
     if missing.mean() > _MOST_UNPLACED or not joined.sum(axis=1).all():
