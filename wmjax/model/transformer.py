@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import Seed, key_for
-from wmjax.errors import InputError, require_between
+from wmjax.errors import InputError, require_among, require_between
 from wmjax.model.attention import attend_causally
 from wmjax.model.interface import Attend, Heads, Residual, Tap
 from wmjax.pytree import Pytree, require_shape, static, take
@@ -23,6 +23,21 @@ Form = Literal["gpt2", "rotary"]
 Params = dict[str, Any]
 
 ROTARY_BASE = 10_000.0
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in transformers
+    "gelu_new": functools.partial(nn.gelu, approximate=True),
+    "gelu": functools.partial(nn.gelu, approximate=False),
+    "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
+    "relu": nn.relu,
+    "relu2": lambda x: nn.relu(x) ** 2,
+    "relu6": nn.relu6,
+    "leaky_relu": nn.leaky_relu,
+    "silu": nn.silu,
+    "hardswish": nn.hard_swish,
+    "mish": jax.nn.mish,
+    "sigmoid": nn.sigmoid,
+    "tanh": nn.tanh,
+    "linear": lambda x: x,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +52,7 @@ class Architecture:
     tied_head: bool = False
     norm_epsilon: float = 1e-5
     absent_tokens: tuple[int, ...] = ()  # intersections that an imported model has no word for
+    activation: str = "gelu_new"  # in the MLP of the form "gpt2"
 
     def __post_init__(self) -> None:
         require_between("the number of layers", self.n_layers, 1, 256)
@@ -44,6 +60,9 @@ class Architecture:
         require_between("the number of heads", self.n_heads, 1, self.width)
         if self.form not in ("gpt2", "rotary"):
             raise InputError(f"unknown form {self.form!r}; the forms are 'gpt2' and 'rotary'")
+        require_among("the activation", self.activation, ACTIVATIONS)
+        if self.form == "rotary" and self.activation != Architecture.activation:
+            raise InputError(f"the rotary form always has SwiGLU, so its activation cannot be {self.activation!r}")
         if self.width % (self.n_heads * (2 if self.form == "rotary" else 1)):
             raise InputError(
                 f"a width of {self.width} does not split into {self.n_heads} equal heads"
@@ -119,7 +138,7 @@ class Block(nn.Module):
 
         hidden = dense("mlp_in", _norm(arch, "mlp_norm")(h), arch.mlp_width * (1 if gpt2 else 2))
         if gpt2:
-            hidden = nn.gelu(hidden, approximate=True)
+            hidden = ACTIVATIONS[arch.activation](hidden)
         else:
             gate, up = jnp.split(hidden, 2, axis=-1)
             hidden = nn.silu(gate) * up
@@ -251,3 +270,12 @@ def initial_params(arch: Architecture, seed: Seed) -> Params:
         **{f"block_{index + 1}": take(blocks, index) for index in range(arch.n_layers)},
         "head": Head(arch).init(head_key, h, embedding["tokens"])["params"],
     }
+
+
+def move_to_device(params: Params) -> None:
+    """As float32. In place and one array at a time, so that a large model is never held twice."""
+    for name, each in params.items():
+        if isinstance(each, dict):
+            move_to_device(each)
+        else:
+            params[name] = jax.device_put(each.astype(jnp.float32, copy=False)).block_until_ready()
