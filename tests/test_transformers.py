@@ -59,7 +59,10 @@ def assert_parity(taxi, model, vocabulary, rides):
         )
 
 
-@pytest.mark.parametrize("options", [{}, {"tie_word_embeddings": False, "n_inner": 28, "layer_norm_epsilon": 1e-2}])
+UNUSUAL = {"tie_word_embeddings": False, "n_inner": 28, "layer_norm_epsilon": 1e-2, "activation_function": "gelu"}
+
+
+@pytest.mark.parametrize("options", [{}, UNUSUAL | {"scale_attn_by_inverse_layer_idx": True}])
 def test_a_random_model_matches_after_import_and_reload(town, tmp_path, command, options):
     vocabulary = upstream_vocabulary(town, lacking=town.ids[4:6])
     model = save_random(tmp_path / "hf", vocabulary, **options)
@@ -112,8 +115,27 @@ def test_bad_folders_are_refused(town, tmp_path):
     refused("vocab.json: made for another map", wm.island(300))
     refused("vocab.json: made for another map", town.subset(np.arange(30)))
     refused("share the id 1", vocab={"N": 1})
-    refused("activation_function is 'relu'", config={"activation_function": "relu"})
-    refused("more layers than the 2", config={"n_layer": 2})
-    refused("h.3.ln_1.weight is missing", config={"n_layer": 4})
+    refused("n_layer is said to be 2, but the weights have 3", config={"n_layer": 2})
+    refused("n_layer is said to be 4, but the weights have 3", config={"n_layer": 4})
+    refused("n_inner is said to be 40, but the weights have 80", config={"n_inner": 40})
+    refused("lm_head.weight is missing", config={"tie_word_embeddings": False})
+    refused("n_head is 2$", config={"num_attention_heads": 4})
+    refused("not a file of this folder", config={"transformers_weights": "../hf/model.safetensors"})
+    cannot_be_honoured = {
+        "model_type": "gpt_bigcode",
+        "activation_function": "prelu",
+        "add_cross_attention": True,
+        "quantization_config": {"load_in_8bit": True},
+        "pruned_heads": {"0": [1]},
+        "auto_map": {"AutoModelForCausalLM": "modeling.Custom"},
+        "is_causal": False,
+        "layer_norm_epsilon": "1e-5",
+        "scale_attn_weights": "false",
+        "n_head": 0,
+    }
+    for option, value in cannot_be_honoured.items():
+        refused(f"config.json: {option} is ", config={option: value})
     (tmp_path / "hf/model.safetensors").write_bytes(b"cut short")
     refused("model.safetensors: damaged")
+    (tmp_path / "hf/adapter_config.json").write_text("{}")
+    refused("has a PEFT adapter")

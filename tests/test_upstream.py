@@ -77,6 +77,8 @@ def test_what_a_checkpoint_does_not_say_is_asked_for(lightning, tokenizer, town,
     elsewhere = town.replace(next_node=np.roll(town.next_node, 1, axis=1))
     with pytest.raises(wm.InputError, match="a map with other streets"):
         wm.import_model(path, elsewhere)
+    with pytest.raises(wm.InputError, match=r"--heads: n_head is 4, but in .*model.ckpt: n_head is 2"):
+        wm.import_model(path, town, heads=4)
     torch.save({"state_dict": content["state_dict"]}, path)
     with pytest.raises(wm.InputError, match="give --heads"):
         wm.import_model(path, town)
@@ -125,6 +127,11 @@ def test_a_nextlat_checkpoint_matches_the_same_network_in_transformers(town, tmp
     for ours, tokens in zip(logits, rows(rides), strict=True):
         theirs = llama(torch.tensor(their_token[tokens])[None]).logits[0].numpy()
         assert_close(ours[: len(tokens), : len(their_token)], theirs[:, their_token])
+
+    named["transformer.blocks.1.mlp.down.bias"] = torch.ones(24)
+    torch.save({name if "bias" in name else f"{name}.weight": x for name, x in named.items()}, tmp_path / "last.pt")
+    with pytest.raises(wm.InputError, match=r"no place for 1 of its tensors, such as .*down\.bias"):
+        wm.import_model(tmp_path / "last.pt", town, heads=2)
 
 
 def test_a_map_pickle_is_a_world_with_or_without_coordinates(town, taxi, tmp_path, command, refusal):

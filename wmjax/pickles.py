@@ -7,9 +7,11 @@ A tensor stays on disk until it is read, so an optimiser's state costs nothing.
 import collections
 import contextlib
 import dataclasses
+import functools
+import io
 import pickle
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +27,11 @@ _STORAGES = {
     "DoubleStorage": np.float64,
     "HalfStorage": np.float16,
     "BFloat16Storage": ml_dtypes.bfloat16,
+    "LongStorage": np.int64,
+    "IntStorage": np.int32,
+    "ShortStorage": np.int16,
 }
+_STREAM_START = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)  # torch's magic number
 
 
 class Inert(dict):
@@ -49,32 +55,31 @@ class Inert(dict):
 
 @dataclasses.dataclass(frozen=True)
 class Tensor:
-    archive: zipfile.ZipFile
-    member: str
-    dtype: Any  # None unless it holds floats
+    storage: Callable[[], bytes]
+    dtype: np.dtype
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    path: Path
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        try:
-            if self.dtype is None:
-                raise ValueError("a weight does not hold floats")
-            size = np.dtype(self.dtype).itemsize
+        with _refusing_damage(self.path):
+            size = self.dtype.itemsize
             strides = [size * stride for stride in self.strides]
-            stored = np.ndarray(self.shape, self.dtype, self.archive.read(self.member), size * self.offset, strides)
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
-            raise InputError(f"{self.archive.filename}: damaged ({error})") from None
-        return np.asarray(stored, dtype)
+            stored = np.ndarray(self.shape, self.dtype, self.storage(), size * self.offset, strides)
+        return np.asarray(stored, dtype, copy=copy)
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], archive: zipfile.ZipFile | None = None, folder: str = "") -> None:
+    def __init__(self, file: IO[bytes], path: Path, read_storage: Callable[[str], bytes]) -> None:
         super().__init__(file)
-        self._archive, self._folder = archive, folder
+        self._path = path
+        self._read_storage = functools.lru_cache(maxsize=1)(read_storage)  # many tensors may be views of one
+        self.storage_bytes: dict[str, int] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         """A new class or function each time, so that a file cannot alter one that outlives it."""
+        path = self._path
         match module, name:
             case "collections", "OrderedDict":
                 return collections.OrderedDict
@@ -83,35 +88,73 @@ class _Reader(pickle.Unpickler):
             case "torch", _ if name.endswith("Storage"):
                 return name
             case "torch._utils", "_rebuild_tensor_v2":
-                return lambda storage, offset, shape, strides, *rest: Tensor(*storage, offset, shape, strides)  # type: ignore[call-arg]
-            case "torch._utils", "_rebuild_parameter":
+                return lambda data, offset, shape, strides, *rest: Tensor(*data, offset, (*shape,), strides, path)  # type: ignore[call-arg]
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *rest: tensor
         return type("Inert", (Inert,), {})
 
     def persistent_load(self, pid: Any) -> Any:
-        _, kind, key, *_ = pid
-        return self._archive, f"{self._folder}data/{key}", _STORAGES.get(kind)
+        _, kind, key, _, length, *_ = pid
+        dtype, read = np.dtype(_STORAGES.get(kind, np.uint8)), self._read_storage  # bytes, if of another type
+        self.storage_bytes[key] = length * dtype.itemsize
+        return lambda: read(key), dtype
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Any]:
     """The content of a pickle, or of a file from `torch.save`. Its tensors can be read inside the block."""
     require_file(path)
-    with contextlib.ExitStack() as files:
-        try:
-            if zipfile.is_zipfile(path):
-                archive = files.enter_context(zipfile.ZipFile(path))
-                index = next(each for each in archive.infolist() if Path(each.filename).name == "data.pkl")
-                size = index.file_size
-                reader = _Reader(files.enter_context(archive.open(index)), archive, index.filename[: -len("data.pkl")])
-            else:
-                size, reader = path.stat().st_size, _Reader(files.enter_context(path.open("rb")))
-            if size > MAX_PICKLE_BYTES:
-                raise pickle.UnpicklingError(f"it is cut short, or pickles over {MAX_PICKLE_BYTES // 1024**3} GiB")
-            content = reader.load()
-        except OSError:
-            raise
-        except Exception as error:  # a broken pickle can raise nearly anything
-            cause = f"{type(error).__name__}: {str(error)[:80]}".replace("\n", " ")
-            raise InputError(f"{path}: not a whole pickle or torch file ({cause})") from None
+    with path.open("rb") as file:
+        with _refusing_damage(path):
+            start = file.read(len(_STREAM_START))
+            read = _read_stream if start == _STREAM_START else _read_archive if start[:2] == b"PK" else _read_pickle
+            file.seek(0)
+            content = read(file, path)
         yield content
+
+
+def _read_pickle(file: IO[bytes], path: Path) -> Any:
+    _require_small(path.stat().st_size)
+    return _Reader(file, path, lambda key: b"").load()
+
+
+def _read_archive(file: IO[bytes], path: Path) -> Any:
+    """What torch writes since 1.6: a zip file with the pickle, and a member for each storage."""
+    archive = zipfile.ZipFile(file)
+    index = next(each for each in archive.infolist() if Path(each.filename).name == "data.pkl")
+    _require_small(index.file_size)
+    folder = index.filename.removesuffix("data.pkl")
+    return _Reader(io.BytesIO(archive.read(index)), path, lambda key: archive.read(f"{folder}data/{key}")).load()
+
+
+def _read_stream(file: IO[bytes], path: Path) -> Any:
+    """What it wrote before: five pickles, and then each storage after its length."""
+    starts: dict[str, int] = {}
+
+    def read_storage(key: str) -> bytes:
+        file.seek(starts[key])
+        return file.read(sizes[key])
+
+    readers = [_Reader(file, path, read_storage) for _ in range(5)]
+    _, _, _, content, keys = (reader.load() for reader in readers)
+    sizes, end = readers[3].storage_bytes, file.tell()
+    for key in keys:
+        starts[key] = end + 8
+        end = starts[key] + sizes[key]
+    if end != path.stat().st_size:
+        raise EOFError(f"it should have {end:,} bytes")
+    return content
+
+
+def _require_small(n_bytes: int) -> None:
+    if n_bytes > MAX_PICKLE_BYTES:
+        raise pickle.UnpicklingError(f"it pickles over {MAX_PICKLE_BYTES // 1024**3} GiB")
+
+
+@contextlib.contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a broken pickle or zip file can raise nearly anything
+        cause = " ".join(f"{type(error).__name__}: {str(error)[:80]}".split())
+        raise InputError(f"{path}: not a whole pickle or torch file ({cause})") from None

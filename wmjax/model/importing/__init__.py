@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-from wmjax.errors import InputError, require_between
-from wmjax.model.importing import huggingface, upstream
+from wmjax.errors import require_between
+from wmjax.model.importing import containers, vocabulary, weights
+from wmjax.model.importing.options import read_options
+from wmjax.model.importing.tensors import Tensors
 from wmjax.model.taxi import Card, Taxi
+from wmjax.model.transformer import move_to_device
 from wmjax.rides.walks import PAPER_LONGEST_WALK, SHORTEST_WALK
 from wmjax.settings import DATASETS, Dataset
 from wmjax.world import World
@@ -19,21 +22,22 @@ def import_model(
     longest_walk: int | None = None,
     data: Dataset | None = None,
 ) -> Taxi:
-    """From a Hugging Face GPT-2 folder, Vafa et al.'s `model.ckpt` or its folder, or a NextLat checkpoint.
+    """From a file of weights or its folder: a GPT-2 of transformers, Lightning or nanoGPT, or a NextLat model.
 
     `longest_walk` and `data` describe its training rides: by default the paper's 99 moves, and the dataset that
     its folder is named after, or else random walks.
     """
     source = Path(source)
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder")
-    folder = source.resolve() if source.is_dir() else source.resolve().parent
-    tokenizer = None if tokenizer is None else Path(tokenizer)
-    if source.is_file() or (source / upstream.CHECKPOINT).is_file():
-        path = source if source.is_file() else source / upstream.CHECKPOINT
-        model, kind = upstream.read_checkpoint(path, world, tokenizer, heads)
-    else:
-        model, kind = huggingface.read_folder(source, world, tokenizer, heads), "Hugging Face GPT-2"
+    with containers.opened(source) as checkpoint:
+        options, tensors = read_options(checkpoint, heads), Tensors(checkpoint)
+        layout = weights.Layout.of(tensors, bool(checkpoint.model_args))
+        options = weights.completed(options, tensors, layout)
+        words = vocabulary.read_words(checkpoint, None if tokenizer is None else Path(tokenizer), world)
+        rows = vocabulary.embedding_rows(*words, world, options["vocab_size"])
+        model = weights.convert(tensors, layout, options, rows)
+    move_to_device(model.params)
+    folder = (source if source.is_dir() else source.parent).resolve()
+    kind = "Vafa et al." if checkpoint.tokenizer else layout.name
     longest_walk = min(PAPER_LONGEST_WALK, model.context - 2) if longest_walk is None else longest_walk
     require_between("the longest walk", longest_walk, SHORTEST_WALK, model.context - 2)
     data = data or next((each for each in DATASETS if each == folder.name), "random-walks")

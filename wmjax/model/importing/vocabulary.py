@@ -10,34 +10,84 @@ from jaxtyping import Int
 from wmjax import pickles
 from wmjax.errors import InputError
 from wmjax.files import read_json_object
+from wmjax.model.importing.containers import Checkpoint
 from wmjax.rides import N_ACTIONS
 from wmjax.rides.text import ACTION_WORDS
 from wmjax.world import World
 from wmjax.world.upstream import STREETS, world_of
 
+Words = dict[str, Any]  # word to id
+
 _SPECIAL_WORD = re.compile(r"<.*>|\[.*\]")
+_SPACE_MARKS = "Ġ", "▁"  # how byte-level and SentencePiece tokenizers spell a space
 _MOST_ABSENT = 0.1
+_FILES = "tokenizer.json", "tokenizer.pt", "tokenizer.pkl", "vocab.json", "meta.pkl"
 
 
-def read_tokenizer(path: Path, world: World) -> dict[str, Any]:
-    """Word to id, from JSON or from a pickled tokenizer."""
+def read_words(checkpoint: Checkpoint, given: Path | None, world: World) -> tuple[Path, Words]:
+    """From the file given, the checkpoint itself, or the first tokenizer beside it; and which file that was."""
+    if given is None and checkpoint.tokenizer:
+        return checkpoint.path, _pickled_words(checkpoint.tokenizer, checkpoint.path, world)
+    path = given or next(filter(Path.is_file, map(checkpoint.path.with_name, _FILES)), None)
+    if path is None:
+        raise InputError(f"{checkpoint.path}: has no vocabulary, nor {', '.join(_FILES)} beside it; give --tokenizer")
     if path.suffix.lower() == ".json":
-        return read_json_object(path)
+        return path, _json_words(path, world)
     with pickles.opened(path) as tokenizer:
-        return tokenizer_words(tokenizer, path, world)
+        return path, _pickled_words(tokenizer, path, world)
 
 
-def tokenizer_words(tokenizer: Any, path: Path, world: World) -> dict[str, Any]:
+def _pickled_words(tokenizer: Any, path: Path, world: World) -> Words:
     """Vafa et al.'s tokenizer carries its map, and their maps differ in a few streets, so that is checked too."""
-    if not isinstance(tokenizer, dict) or not isinstance(tokenizer.get("word_to_id"), dict):
-        raise InputError(f"{path}: holds no tokenizer with a word_to_id")
+    words = tokenizer.get("word_to_id", tokenizer.get("stoi")) if isinstance(tokenizer, dict) else None
+    if not isinstance(words, dict):
+        raise InputError(f"{path}: holds no tokenizer with a word_to_id or stoi")
     if tokenizer.get(STREETS) and world_of(tokenizer[STREETS], path).fingerprint() != world.fingerprint():
         raise InputError(f"{path}: made for a map with other streets; 'wmjax world tokenizer.pt' gives its own")
-    return {str(word): row for word, row in tokenizer["word_to_id"].items()}
+    return {str(word): row for word, row in words.items()}
 
 
-def embedding_rows(path: Path, row_of: dict[str, Any], world: World, n_rows: int) -> Int[np.ndarray, "vocabulary"]:
+def _json_words(path: Path, world: World) -> Words:
+    """A `vocab.json` or `tokenizer.json`, with the tokens that transformers adds from the files beside it."""
+    words = read_json_object(path)
+    settings, listed = (
+        read_json_object(file) if file.is_file() else {}
+        for file in map(path.with_name, ("tokenizer_config.json", "added_tokens.json"))
+    )
+    try:
+        added = [{"content": word, "id": row, "special": _SPECIAL_WORD.fullmatch(word)} for word, row in listed.items()]
+        added += [token | {"id": int(row)} for row, token in settings.get("added_tokens_decoder", {}).items()]
+        option = "add_bos_token" if settings.get("add_bos_token") else None
+        if isinstance(words.get("model"), dict):
+            option = "post_processor" if _prepends(words.get("post_processor")) else option
+            added += words.get("added_tokens", [])
+            words = words["model"]["vocab"]
+        if isinstance(words, list):  # a Unigram model's words and scores
+            words = {word: row for row, (word, _) in enumerate(words)}
+        words |= {token["content"]: token["id"] for token in added}
+        # Special tokens may have any name, and are often added with no row in the model.
+        unused = {token["content"] for token in added if token.get("special")} - {*ACTION_WORDS, *world.ids}
+        words = {str(word): row for word, row in words.items() if word not in unused}
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: not a whole tokenizer ({type(error).__name__}: {error})") from None
+    if option:
+        raise InputError(f"{path}: its {option} puts a token before the origin, and wmjax's rides have none there")
+    return words
+
+
+def _prepends(processor: dict[str, Any] | None) -> bool:
+    match processor:
+        case {"single": [{"SpecialToken": _}, *_]} | {"cls": _}:
+            return True
+        case {"processors": steps}:
+            return any(map(_prepends, steps))
+    return False
+
+
+def embedding_rows(path: Path, row_of: Words, world: World, n_rows: int) -> Int[np.ndarray, "vocabulary"]:
     """For each of our tokens, the model's row, or -1. Its other words follow, so the softmax stays whole."""
+    if piece := next((word for word in row_of if word.startswith(_SPACE_MARKS)), None):
+        raise InputError(f"{path}: has tokens with a space, such as {piece!r}, so a word of a ride is not one token")
     word_of: dict[int, str] = {}
     for word, row in row_of.items():
         if not isinstance(row, int) or not 0 <= row < n_rows:
