@@ -1,11 +1,15 @@
 import dataclasses
 import json
 import shutil
+import signal
+import threading
+import time
 import types
 
 import jax
 import numpy as np
 import pytest
+from orbax.checkpoint import v1 as orbax
 
 import wmjax as wm
 from wmjax.model import checkpoint
@@ -32,32 +36,108 @@ def test_a_model_loads_as_saved_from_a_relative_path(taxi, saved, monkeypatch):
     assert (loaded.model.arch, loaded.longest_walk, loaded.card.name) == (taxi.model.arch, 9, "model")
 
 
-def first_format(manifest):
-    """It had no checksum of its own, so the other checks show."""
-    del manifest["sha256"]
-    manifest["format"] = 1
-    return manifest
-
-
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "sealed_again", "message"),
     [
-        (lambda manifest: manifest.update(format=3), "format 3 is newer"),
-        (lambda manifest: manifest.update(longest_walk=10), "was altered"),
-        (lambda manifest: manifest["architecture"].update(n_heads=4), "was altered"),
-        (lambda manifest: manifest.pop("sha256"), "was altered"),
-        (lambda manifest: first_format(manifest).pop("architecture"), "model.json: damaged"),
-        (lambda manifest: first_format(manifest)["architecture"].update(n_layers=2), "does not fit the architecture"),
-        (lambda manifest: first_format(manifest)["parts"]["weights"].update(sha256="0"), "checksum differs"),
-        (lambda manifest: first_format(manifest).update(world_sha256="0"), "not the map"),
+        (lambda manifest: manifest.update(format=3), False, "format 3 is newer"),
+        (lambda manifest: manifest.update(format=1, sha256=None), False, "format 1 is older than any release"),
+        (lambda manifest: manifest.update(longest_walk=10), False, "was altered"),
+        (lambda manifest: manifest["architecture"].update(n_heads=4), False, "was altered"),
+        (lambda manifest: manifest.pop("sha256"), False, "was altered"),
+        (lambda manifest: manifest["architecture"].update(experts=2), True, "architecture that this wmjax does not"),
+        (lambda manifest: manifest["architecture"].update(n_layers=2), True, "does not fit the architecture"),
+        (lambda manifest: manifest["parts"]["weights"].update(sha256="0"), True, r"damaged \(its checksum differs"),
+        (lambda manifest: manifest.update(world_sha256="0"), True, "not the map"),
     ],
 )
-def test_an_altered_manifest_is_refused(saved, change, message):
-    manifest = json.loads((saved / "model.json").read_text())
+def test_an_altered_manifest_is_refused(saved, change, sealed_again, message):
+    path = saved / "model.json"
+    manifest = checkpoint.FORMAT.read(path) if sealed_again else json.loads(path.read_text())
     change(manifest)
-    (saved / "model.json").write_text(json.dumps(manifest))
+    checkpoint.FORMAT.write(path, manifest) if sealed_again else path.write_text(json.dumps(manifest))
     with pytest.raises(wm.InputError, match=message):
         wm.load(saved)
+
+
+@pytest.mark.parametrize("name", ["a\\b", "runs[1]", "gs:", "x.__lock", "a\udcffb", "50% é\n#?*"])
+def test_a_model_saves_and_loads_under_any_name(taxi, tmp_path, name):
+    wm.save(taxi, folder := tmp_path / name / name)
+    negated = taxi.replace(model=jax.tree.map(np.negative, taxi.model))
+    checkpoint.overwrite(negated, folder)
+    loaded = wm.load(folder)
+    assert checksum(loaded.model) == checksum(negated.model)
+    assert loaded.card.name == name.replace("\udcff", "\ufffd")
+    assert [*tmp_path.iterdir(), *folder.parent.iterdir()] == [folder.parent, folder]
+
+
+def placed(world, change):
+    return world.replace(lat_lon=change(np.array(world.lat_lon)))
+
+
+def one_moved(lat_lon):
+    lat_lon[7, 0] += 5e-5  # 5.6 metres
+    return lat_lon
+
+
+@pytest.fixture(scope="module")
+def manhattanite(taxi):
+    """Its coordinates have all of their digits."""
+    return taxi.replace(world=placed(taxi.world, lambda lat_lon: lat_lon / 0.7 + (40.7, -74.0)))
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_world_with_other_coordinates_is_refused_and_a_rounded_one_is_not(manhattanite, tmp_path, compact):
+    world, folder = manhattanite.world, tmp_path / "model"
+    wm.save(manhattanite, folder, compact=compact)
+    for change in (one_moved, lambda lat_lon: lat_lon * (1, 1.001), lambda lat_lon: lat_lon[::-1]):
+        with pytest.raises(wm.InputError, match="its coordinates differ"):
+            wm.load(folder, world=placed(world, change))
+    wm.save_world(world, tmp_path / "world")
+    np.testing.assert_array_equal(wm.load(folder, world=tmp_path / "world").world.lat_lon, world.lat_lon)
+    beside_a_copy = [] if compact else [lambda x: x.round(5), lambda x: x.astype(np.float32)]
+    for change in (lambda x: x.round(6), lambda x: x * np.nan, *beside_a_copy):
+        same = placed(world, change)
+        assert wm.load(folder, world=same).world is same
+
+
+def test_a_models_own_copy_of_its_map_is_checked_and_can_be_stood_in_for(taxi, saved):
+    shutil.rmtree(saved / "world")
+    wm.save_world(other := placed(taxi.world, one_moved), saved / "world")
+    for world in (None, other):
+        with pytest.raises(wm.InputError, match="its coordinates differ"):
+            wm.load(saved, world=world)
+    (saved / "world/nodes.csv").write_text("")
+    assert wm.load(saved, world=taxi.world).world is taxi.world
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_map_that_had_no_coordinates_may_be_given_them(taxi, tmp_path, compact):
+    wm.save(taxi.replace(world=placed(taxi.world, lambda x: x * np.nan)), tmp_path / "model", compact=compact)
+    assert wm.load(tmp_path / "model", world=taxi.world).world is taxi.world
+
+
+def test_a_checkpoint_on_rounded_coordinates_leaves_the_model_its_own(manhattanite, tmp_path):
+    wm.save(manhattanite, folder := tmp_path / "model")
+    checkpoint.overwrite(manhattanite.replace(world=placed(manhattanite.world, lambda x: x.round(5))), folder)
+    np.testing.assert_array_equal(wm.load(folder).world.lat_lon, manhattanite.world.lat_lon)
+
+
+def test_ctrl_c_during_a_save_waits_for_the_writer_and_leaves_the_earlier_model(taxi, saved, monkeypatch):
+    save, ended, before = orbax.save, [], set(saved.iterdir())
+
+    def interrupted(*arguments):
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ended.append(save(*arguments))
+
+    monkeypatch.setattr(orbax, "save", interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with none
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            checkpoint.overwrite(taxi.replace(model=jax.tree.map(np.negative, taxi.model)), saved)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert ended and set(saved.iterdir()) == before and checksum(wm.load(saved).model) == checksum(taxi.model)
 
 
 def test_a_truncated_checkpoint_is_refused(saved):
@@ -79,7 +159,7 @@ def test_a_full_disk_leaves_the_earlier_model_and_nothing_else(taxi, saved, monk
     failures = {
         "beforehand": ("shutil.disk_usage", lambda folder: types.SimpleNamespace(total=10**9, free=100)),
         "in the weights": ("orbax.checkpoint.v1.save", fail_as_tensorstore),
-        "in the manifest": ("wmjax.files.write_text", fail),
+        "in the manifest": ("wmjax.records.write_text", fail),
     }
     monkeypatch.setattr(*failures[when])
     before = set(saved.iterdir())

@@ -1,13 +1,17 @@
 import json
 import os
+import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
 
 import wmjax as wm
+from wmjax.cli import main
 from wmjax.model.checkpoint import BUNDLED, locate
 
-from .builders import python
+from .builders import ROOT, python
 
 WORLD = locate("demo") / "world"
 
@@ -58,7 +62,11 @@ def test_indicators_writes_every_format_and_guards_its_folder(command, refusal, 
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert "other models or settings" in refusal(*arguments, "--seed", 1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    (tmp_path / "indicators.tex").write_text("my caption")
+    assert "indicators.tex: was edited" in refusal(*arguments)
+    assert (tmp_path / "indicators.tex").read_text() == "my caption"
     command(*arguments, "--seed", 1, "--overwrite")
+    assert "demo (untrained)" in (tmp_path / "indicators.tex").read_text() and set(tmp_path.iterdir()) == set(before)
     assert (
         json.loads((tmp_path / "indicators.provenance.json").read_text())["settings"]["models"][0]["protocol"]["seed"]
         == 1
@@ -91,6 +99,53 @@ def test_bad_input_gets_one_line_and_writes_nothing(refusal, demo, town, tmp_pat
     (tmp_path / "pairs.txt").write_text(f"{demo.world.ids[0]} {demo.world.ids[1]}\n{demo.world.ids[0]} harlem\n")
     assert message in refusal(*arguments)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "pairs.txt"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_rides_on_standard_output_have_their_counts_on_standard_error(capfd, tmp_path, flags):
+    arguments = ["drive", "--rides", "37", "--max-moves", "20", *flags, "--out"]
+    main([*arguments, str(tmp_path / "rides.txt")])
+    counts = capfd.readouterr().out
+    main([*arguments, "/dev/stdout"])
+    assert "37" in counts and capfd.readouterr() == ((tmp_path / "rides.txt").read_text(), counts)
+
+
+def test_a_failed_read_or_write_prints_one_line(tmp_path):
+    """In a process of its own, since what a library prints may come from any thread, and as late as the exit."""
+    for path in shutil.copytree(locate("demo"), tmp_path / "cut").glob("weights-*/**/d/*"):
+        os.truncate(path, min(path.stat().st_size, 100_000))
+    script = f"""
+import os, resource, sys, wmjax as wm
+from wmjax.cli import main, run_guarded
+from wmjax.model import arrays
+
+def attempt(call, *arguments):
+    try:
+        call(*arguments)
+    except SystemExit as stop:
+        print(stop.code, file=sys.stderr)
+
+os.chdir({str(tmp_path)!r})
+attempt(main, ["drive", "cut", "--out", "rides.txt"])
+demo = wm.load("demo")
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+attempt(run_guarded, lambda: wm.save(demo, "foreseen"))
+arrays.require_room = lambda *sizes: None  # as under a quota
+attempt(run_guarded, lambda: wm.save(demo, "unforeseen"))
+sys.stdout = open("/dev/full", "w")
+attempt(run_guarded, lambda: print("counts"))
+"""
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}  # the limit cuts its files short
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.stderr.splitlines() == [
+        "wmjax: cut: its checkpoint is missing or damaged (ValueError)",
+        f"wmjax: {tmp_path}/foreseen: File too large",
+        f"wmjax: {tmp_path}/unforeseen: File too large",
+        "wmjax: [Errno 28] No space left on device",
+    ]
+    assert not list(tmp_path.glob("*foreseen"))
 
 
 def test_a_pipe_is_written_to_and_not_replaced(demo, tmp_path):

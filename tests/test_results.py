@@ -1,5 +1,6 @@
 """Files and result folders survive full disks, interruptions and other runs."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 import wmjax as wm
 from wmjax.files import atomically, write_text
-from wmjax.report import figures
+from wmjax.report import figures, runner
 from wmjax.report.runner import run_all, run_experiment
 
 NAME = Path(__file__).stem
@@ -18,6 +19,10 @@ NAME = Path(__file__).stem
 
 def experiment(study):
     return wm.report.Finding(pd.DataFrame({"value": [study.protocol.seed]}), figures.Figure(figsize=(1, 1)))
+
+
+def measure_only_stress(monkeypatch):
+    monkeypatch.setattr(runner, "indicators", functools.partial(runner.indicators, only=["stress"]))
 
 
 def contents(folder):
@@ -28,6 +33,58 @@ def contents(folder):
 def folder(taxi, tmp_path):
     run_experiment(experiment, wm.Study(taxi), tmp_path)
     return tmp_path
+
+
+def test_an_edited_file_is_neither_reused_nor_replaced_without_overwrite(taxi, tmp_path, capsys, monkeypatch):
+    measure_only_stress(monkeypatch)
+    study = wm.Study(taxi, wm.Protocol(budget=0.01))
+    run_all([experiment], study, tmp_path)
+    (tmp_path / "indicators.pdf").write_text("typeset by the user")
+    run_all([experiment], study, tmp_path)
+    assert "already finished" in capsys.readouterr().err
+    written = contents(tmp_path)
+    for name in (f"{NAME}.csv", f"{NAME}.png", "indicators.tex", "index.html"):
+        (tmp_path / name).write_bytes(b"mine")
+        with pytest.raises(wm.InputError, match=f"{name}: was edited"):
+            run_all([experiment], study, tmp_path)
+        assert contents(tmp_path) == written | {name: b"mine"} and not capsys.readouterr().err
+        (tmp_path / name).write_bytes(written[name])
+    (tmp_path / "index.html").write_bytes(b"mine")
+    run_all([experiment], study, tmp_path, overwrite=True)
+    assert contents(tmp_path).keys() == written.keys() and contents(tmp_path)["index.html"] == written["index.html"]
+
+
+def test_an_index_of_the_users_is_refused(taxi, folder):
+    (folder / "index.html").write_text("mine")
+    with pytest.raises(wm.InputError, match=r"index\.html that no experiment wrote"):
+        run_all([experiment], wm.Study(taxi), folder)
+
+
+def test_an_edit_made_during_the_work_is_kept(taxi, folder):
+    def edited_meanwhile(study):
+        (folder / f"{NAME}.csv").write_text("mine")
+        return experiment(study)
+
+    (folder / f"{NAME}.png").unlink()
+    run_experiment(edited_meanwhile, wm.Study(taxi), folder)
+    assert [path.read_text() for path in folder.glob(f"*/{NAME}.csv")] == ["mine"]
+    assert (folder / f"{NAME}.csv").read_text() == "value\n0\n"
+
+
+def test_a_run_that_stopped_while_its_files_moved_is_not_taken_for_finished_or_edited(taxi, folder, monkeypatch):
+    study, replace = wm.Study(taxi, wm.Protocol(seed=1)), Path.replace
+
+    def stop_at_the_picture(source, target):
+        if target == folder / f"{NAME}.png":
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_at_the_picture)
+        run_experiment(experiment, study, folder, overwrite=True)
+    assert not runner.files_of(folder, NAME)
+    run_experiment(experiment, study, folder)
+    assert len(runner.files_of(folder, NAME)) == 3 and contents(folder)[f"{NAME}.csv"] == b"value\n1\n"
 
 
 def test_another_precision_or_architecture_is_another_run(taxi, folder):
@@ -43,7 +100,8 @@ def test_another_precision_or_architecture_is_another_run(taxi, folder):
     [
         (Path.unlink, "missing or damaged"),
         (lambda path: path.write_text(path.read_text()[:50]), "missing or damaged"),
-        (lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2})), "format 2 is newer"),
+        (lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3})), "format 3 is newer"),
+        (lambda path: path.write_text(path.read_text().replace("float32", "bfloat16")), "was altered"),
     ],
 )
 def test_results_with_no_usable_record_are_left_alone(taxi, folder, spoil, message):

@@ -49,8 +49,12 @@ def decode_text(content: bytes, path: Path, first_row: int = 1) -> str:
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
+    return json_object(read_text(path), path)
+
+
+def json_object(text: str, path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, row {error.lineno}: not JSON ({error.msg})") from None
     if not isinstance(content, dict):
@@ -102,17 +106,31 @@ def remove_drafts(folder: Path, tag: str = "") -> None:
 
 
 def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def is_open_as(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except OSError:
+        return False
 
 
 def _open_stream(path: Path) -> int | None:
     """The descriptor behind a name such as /dev/stdout, where the shell has pointed it at a file."""
     named = [int(path.name)] if path.parent.name == "fd" and path.name.isdecimal() else []
-    for descriptor in (*named, 1, 2):
-        with suppress(OSError):
-            if path.is_file() and os.path.samestat(path.stat(), os.fstat(descriptor)):
-                return descriptor
-    return None
+    return next((each for each in (*named, 1, 2) if path.is_file() and is_open_as(path, each)), None)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """An error for lack of room names no file, or a draft. This gives it the name that the user knows."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 @contextmanager
@@ -130,25 +148,25 @@ def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
     """Yield a hidden sibling to write a file or folder at; it becomes `path` only if the block succeeds."""
     require_local(path)
     if path.exists() and not (path.is_file() or path.is_dir()):
-        yield path  # a pipe or a device is written to, never replaced
+        with writing(path):
+            yield path  # a pipe or a device is written to, never replaced
         return
     if (descriptor := _open_stream(path)) is not None:
-        with _into_stream(descriptor, path.name) as draft:
+        with writing(path), _into_stream(descriptor, path.name) as draft:
             yield draft
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path, tag or uuid.uuid4().hex[:8])
     try:
-        yield draft
-        flush(draft)
-        draft.replace(path)
+        with writing(path):
+            yield draft
+            flush(draft)
+            draft.replace(path)
         _flush_names(path.parent)
     except OSError as error:
         if error.errno == errno.ENOTEMPTY:
             raise InputError(f"{path}: another run has written this folder meanwhile; choose another") from None
-        if error.errno in NO_ROOM:  # such an error names no file, or the draft
-            raise OSError(error.errno, error.strerror, str(path)) from error
         raise
     finally:
         _remove(draft)
@@ -159,20 +177,12 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
 
-def write_sealed(path: Path, content: dict[str, Any]) -> None:
-    """JSON with a checksum of itself, for `require_unaltered`."""
-    write_text(path, json.dumps(content | {"sha256": json_checksum(content)}, indent=2) + "\n")
-
-
-def require_unaltered(path: Path, content: dict[str, Any]) -> None:
-    if content.get("sha256") != json_checksum({name: part for name, part in content.items() if name != "sha256"}):
-        raise InputError(f"{path}: was altered after it was written (its checksum differs); restore it")
-
-
-def require_room(folder: Path, n_bytes: int) -> None:
+def require_room(folder: Path, n_bytes: int, largest_file: int) -> None:
     disk = shutil.disk_usage(folder)
     if disk.total and disk.free < n_bytes:  # some network file systems report nothing
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+    with writing(folder), tempfile.TemporaryFile(dir=folder) as trial:
+        trial.truncate(largest_file)
 
 
 def require_vacant(folder: Path) -> None:

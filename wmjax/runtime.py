@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import warnings
 from typing import Any
 
 import jax
@@ -76,3 +77,4 @@ def cache_compilations() -> None:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # and so does a full disk

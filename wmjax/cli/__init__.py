@@ -1,13 +1,17 @@
 """The `wmjax` command: parse, call, print. JAX is imported only once a command runs, so help is quick."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import tyro
 
 from wmjax.cli import commands, world
 from wmjax.errors import InputError
+
+_HUSHED = "absl", "asyncio", "matplotlib.font_manager"  # the last says so when it has no room for its cache
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -37,19 +41,46 @@ def run_script(script: Callable[..., None], arguments: Sequence[str] | None = No
 
 def run_guarded(command: Callable[[], object]) -> None:
     """Bad input ends in one line and a non-zero exit, not a traceback."""
+    _hush_libraries()
     try:
         command()
+        sys.stdout.flush()
     except InputError as error:
-        sys.exit(f"wmjax: {error}")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
-        sys.exit(1)
+        _stop(error)
     except OSError as error:
-        sys.exit(f"wmjax: {error.filename}: {error.strerror}" if error.filename else f"wmjax: {error}")
+        _give_up_on_broken_output()
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _stop(f"{error.filename}: {error.strerror}" if error.filename else error)
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        sys.exit(f"wmjax: the device ran out of memory; is another program using it? ({str(error).splitlines()[0]})")
+        _stop(f"the device ran out of memory; is another program using it? ({str(error).splitlines()[0]})")
     except KeyboardInterrupt:
         print("wmjax: interrupted; files written before now are whole", file=sys.stderr)
         sys.exit(130)
+
+
+def _stop(reason: object) -> NoReturn:
+    sys.exit(f"wmjax: {reason}".replace("\n", "\\n"))  # a file's name may hold a line break
+
+
+def _give_up_on_broken_output() -> None:
+    """Or Python would try again on exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _hush_libraries() -> None:
+    """A failure that Orbax raises, it also logs, and reports again for each read or write that was under way."""
+
+    def report(unraisable: "sys.UnraisableHookArgs") -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = report
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda entry: entry.name not in _HUSHED)
+    logging.basicConfig(handlers=[handler])

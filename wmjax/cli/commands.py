@@ -39,7 +39,7 @@ def indicators(
         only: Measure just these indicators.
         baselines: Add the first model's untrained twin and the ideal driver.
         precision: Of the blocks' matrix products and the cache. bfloat16 is faster, and moves the figures a little.
-        overwrite: Replace results that were made with other models or settings.
+        overwrite: Replace results that were edited, or made with other models or settings.
         json: Print the rows as JSON.
     """
     wm.runtime.set_up()
@@ -132,7 +132,7 @@ def drive(
     prompts = taxi.stress_pairs(rides, seed=seed) if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
     driven = wm.drive(taxi, prompts, policy=wm.Sample(temperature), max_moves=max_moves, seed=seed)
     wm.hosts.on_first(lambda: wm.write_rides(out, driven.rides, taxi.world))
-    print_facts(wm.count_outcomes(driven.outcome), json)
+    print_facts(wm.count_outcomes(driven.outcome), json, out)
 
 
 def train(
@@ -219,7 +219,7 @@ def explore(
     wm.runtime.set_up()
     taxi = wm.load(model, world=world)
     own = None if pairs is None else wm.read_pairs(pairs, taxi.world, taxi.has_word)
-    print_facts(wm.report.explore(wm.Study(taxi, protocol), out, rides=rides, pairs=own), json)
+    print_facts(wm.report.explore(wm.Study(taxi, protocol), out, rides=rides, pairs=own), json, out)
 
 
 def fetch(

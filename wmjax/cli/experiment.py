@@ -29,7 +29,7 @@ class _Arguments:
     precision: Precision = "float32"
     """Of the blocks' matrix products and the cache."""
     overwrite: bool = False
-    """Run again, and replace results that were made with other models or settings."""
+    """Run again, and replace results that were edited, or made with other models or settings."""
     protocol: Annotated[Protocol, tyro.conf.arg(name="")] = dataclasses.field(default_factory=Protocol)
 
 

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +16,29 @@ import numpy as np
 
 from wmjax import hosts
 from wmjax.errors import InputError, Undefined
-from wmjax.files import NO_ROOM, flush, read_json_object, require_format, require_room, require_unaltered, write_sealed
+from wmjax.files import json_checksum
+from wmjax.model.arrays import read_arrays, write_arrays
 from wmjax.model.taxi import Card, Taxi
 from wmjax.model.transformer import Architecture, Transformer, initial_params
-from wmjax.pytree import checksum
+from wmjax.records import Format, Record
 from wmjax.world import World, load_world, save_world
+from wmjax.world.graph import project
 
-FORMAT = 2  # format 1 has no checksum of the manifest itself
+FORMAT = Format(2, oldest=2)
 MANIFEST = "model.json"
-_FILE_BYTES = 8 * 1024**2  # small enough for any code host
-_IN_FLIGHT_BYTES = 2 * 1024**3
 BUNDLED = Path(__file__).parent.parent / "bundled"
+# How far rounding may move an intersection: five decimals of a degree, and little beside the size of the map.
+_ROUNDING_METRES, _ROUNDING_SHARE = 1.0, 0.01
 
 
 def save(taxi: Taxi, folder: Path | str, *, compact: bool = False, optimizer: Any = None) -> None:
-    """Write a new model folder. A `compact` one has float16 weights, and only the hash of its world."""
+    """Write a new model folder. A `compact` one has float16 weights, and only hashes of its world."""
     with hosts.new_folder(Path(folder)) as draft:
         if compact:
             taxi = taxi.replace(model=jax.tree.map(_halved, taxi.model))
         else:
             hosts.on_first(lambda: save_world(taxi.world, draft / "world"))
-        overwrite(taxi, draft, optimizer=optimizer)
+        _write(taxi, draft, optimizer, _coordinates_checksum(taxi.world))
 
 
 def _halved(weight: Any) -> np.ndarray:
@@ -47,36 +48,37 @@ def _halved(weight: Any) -> np.ndarray:
 
 
 def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
-    """Replace the weights in an existing model folder."""
+    """Replace the weights in an existing model folder. Its map stays."""
+    _write(taxi, folder, optimizer, _read_manifest(folder).get("coordinates_sha256"))
+
+
+def _write(taxi: Taxi, folder: Path, optimizer: Any, coordinates_sha256: str | None) -> None:
     if not isinstance(taxi.model, Transformer):
         raise InputError(f"{taxi.card.name} is not one of wmjax's transformers, so it cannot be saved")
-    trees, arch = {"weights": taxi.model.params, "optimizer": optimizer}, taxi.model.arch
+    trees = {"weights": taxi.model.params, "optimizer": optimizer}
     try:
-        parts = {name: _write_arrays(folder, name, tree) for name, tree in trees.items() if tree is not None}
-        hosts.on_first(lambda: _commit(folder, _manifest(taxi, arch, parts)))
+        manifest = {
+            "architecture": dataclasses.asdict(taxi.model.arch),
+            "longest_walk": taxi.longest_walk,
+            "data": taxi.data,
+            "world_sha256": taxi.world.fingerprint(),
+            "coordinates_sha256": coordinates_sha256,
+            "history": taxi.card.history,
+            "parts": {name: _write_part(folder, name, tree) for name, tree in trees.items() if tree is not None},
+        }
+        hosts.on_first(lambda: FORMAT.write(folder / MANIFEST, manifest))
     finally:
         if hosts.is_first():
             _remove_unnamed(folder)
 
 
-def _manifest(taxi: Taxi, arch: Architecture, parts: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "architecture": dataclasses.asdict(arch),
-        "longest_walk": taxi.longest_walk,
-        "data": taxi.data,
-        "world_sha256": taxi.world.fingerprint(),
-        "history": taxi.card.history,
-        "parts": parts,
-    }
+def _write_part(folder: Path, name: str, tree: Any) -> dict[str, str]:
+    target = folder / f"{name}-{hosts.new_tag()}"
+    return {"folder": target.name, "sha256": write_arrays(target, tree)}
 
 
-def _commit(folder: Path, manifest: dict[str, Any]) -> None:
-    for part in manifest["parts"].values():
-        for marker in (folder / part["folder"]).rglob("commit_success.txt"):
-            marker.write_text("")  # Orbax puts the full path here, which a shared model should not give away
-        flush(folder / part["folder"])
-    write_sealed(folder / MANIFEST, manifest)
+def _read_part(folder: Path, part: dict[str, str], like: Any) -> Any:
+    return read_arrays(folder / Path(part["folder"]).name, part["sha256"], like)
 
 
 def _remove_unnamed(folder: Path) -> None:
@@ -96,12 +98,12 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
         raise InputError(f"{model}: has no copy of its map; name one with --world")
     source = folder / "world" if world is None else world
     streets = source if isinstance(source, World) else load_world(source)
-    if streets.fingerprint() != manifest["world_sha256"]:
+    if differing := _differing(streets, manifest, None if world is None else folder / "world"):
         label = "this world" if isinstance(source, World) else source
-        raise InputError(f"{label}: not the map that {model} was made for (its intersections or streets differ)")
+        raise InputError(f"{label}: not the map that {model} was made for (its {differing} differ)")
     arch = manifest["architecture"]
     try:
-        params = _read_arrays(folder, manifest["parts"]["weights"], initial_params.eval_shape(arch, 0))
+        params = _read_part(folder, manifest["parts"]["weights"], initial_params.eval_shape(arch, 0))
     except InputError:
         if _read_manifest(folder) == manifest:
             raise
@@ -110,7 +112,8 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
     del params
     for index, leaf in enumerate(leaves):  # one at a time, so that a large model is never held twice
         leaves[index] = jax.device_put(leaf.astype(np.float32, copy=False)).block_until_ready()
-    card = Card(folder.resolve().name, manifest["history"], folder.resolve())
+    name = os.fsencode(folder.resolve().name).decode(errors="replace")  # it goes into tables
+    card = Card(name, manifest["history"], folder.resolve())
     return Taxi(
         Transformer(jax.tree.unflatten(structure, leaves), arch),
         streets,
@@ -120,13 +123,33 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
     )
 
 
+def _coordinates_checksum(world: World) -> str | None:
+    """To six decimals, so that the last bits of a generated world do not count."""
+    degrees = np.ravel(world.lat_lon).tolist()
+    return json_checksum([f"{each:z.6f}" for each in degrees]) if world.has_coordinates else None
+
+
+def _differing(world: World, manifest: Record, own_copy: Path | None) -> str | None:
+    """What sets it apart from the model's map. Coordinates count where both have them."""
+    if world.fingerprint() != manifest["world_sha256"]:
+        return "intersections or streets"
+    recorded = manifest.get("coordinates_sha256")  # 0.1.0 recorded none
+    if not world.has_coordinates or _coordinates_checksum(world) == recorded:
+        return None
+    with contextlib.suppress(InputError):  # the copy may be missing or damaged
+        if own_copy and not _differing(own := load_world(own_copy), manifest, None) and own.has_coordinates:
+            moved = np.linalg.norm(project(np.asarray(world.lat_lon), np.asarray(own.lat_lon)), axis=1).max()
+            return "coordinates" if moved > min(_ROUNDING_METRES, _ROUNDING_SHARE * np.ptp(own.metres)) else None
+    return "coordinates" if recorded else None
+
+
 def require_resumable(folder: Path) -> None:
     if "optimizer" not in _read_manifest(folder)["parts"]:
         raise InputError(f"{folder}: has no optimiser state, so it cannot be resumed; choose another folder")
 
 
 def load_optimizer(folder: Path, like: Any) -> Any:
-    return _read_arrays(folder, _read_manifest(folder)["parts"]["optimizer"], like)
+    return _read_part(folder, _read_manifest(folder)["parts"]["optimizer"], like)
 
 
 def snapshot_folder(folder: Path, step: int) -> Path:
@@ -152,69 +175,10 @@ def locate(model: Path | str) -> Path:
     raise InputError(f"{model}: neither a folder with {MANIFEST} nor a bundled model ({bundled})")
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    raw = read_json_object(path)
-    require_format(path, raw.get("format"), FORMAT)
-    if raw["format"] > 1 or "sha256" in raw:
-        require_unaltered(path, raw)
+def _read_manifest(folder: Path) -> Record:
+    manifest = FORMAT.read(folder / MANIFEST)
     try:
-        arch = raw["architecture"] | {"absent_tokens": tuple(raw["architecture"]["absent_tokens"])}
-        return {
-            "architecture": Architecture(**arch),
-            "longest_walk": int(raw["longest_walk"]),
-            "data": raw["data"],
-            "world_sha256": raw["world_sha256"],
-            "history": dict(raw["history"]),
-            "parts": {"weights": raw["parts"]["weights"]} | raw["parts"],
-        }
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: damaged ({type(error).__name__}: {error})") from None
-
-
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    from orbax.checkpoint import v1  # takes a second to import, and only saving and loading need it
-
-    context = v1.Context()
-    context.array.saving.ocdbt_target_data_file_size = _FILE_BYTES
-    context.memory.write_concurrent_bytes = context.memory.read_concurrent_bytes = _IN_FLIGHT_BYTES
-    with context:
-        yield v1
-
-
-def _by_path(tree: Any) -> dict[str, Any]:
-    """Flat names, so that what is stored does not depend on any library's classes."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def _write_arrays(folder: Path, name: str, tree: Any) -> dict[str, str]:
-    arrays = {path: np.asarray(leaf) for path, leaf in _by_path(tree).items()}  # tied to no device layout
-    target = folder.resolve() / f"{name}-{hosts.new_tag()}"
-    # Orbax would print pages of errors, and go on writing after it has failed.
-    hosts.on_first(lambda: require_room(folder, sum(x.nbytes for x in arrays.values())))
-    try:
-        with _orbax() as orbax:
-            orbax.save(target, arrays)
-    except (ValueError, RuntimeError, OSError) as error:  # TensorStore reports the system's errors only in its text
-        for code in NO_ROOM:
-            if os.strerror(code) in f"{error} {error.__cause__}":
-                raise OSError(code, os.strerror(code), str(folder)) from error
-        raise
-    return {"folder": target.name, "sha256": checksum(arrays)}
-
-
-def _read_arrays(folder: Path, part: dict[str, str], like: Any) -> Any:
-    try:
-        with _orbax() as orbax:
-            arrays = orbax.load(folder.resolve() / Path(part["folder"]).name)
-        intact = checksum(arrays) == part["sha256"]
-    except Exception as error:  # Orbax and TensorStore raise many types for a broken folder
-        raise InputError(f"{folder}: its checkpoint is missing or damaged ({type(error).__name__})") from error
-    if not intact:
-        raise InputError(f"{folder / part['folder']}: its checksum differs from the one in {MANIFEST}")
-    expected = _by_path(like)
-    if {path: leaf.shape for path, leaf in expected.items()} != {path: x.shape for path, x in arrays.items()}:
-        raise InputError(f"{folder / part['folder']}: does not fit the architecture in {MANIFEST}")
-    return jax.tree.unflatten(jax.tree.structure(like), [arrays[path] for path in expected])
+        arch = manifest["architecture"] | {"absent_tokens": tuple(manifest["architecture"]["absent_tokens"])}
+        return manifest | {"architecture": Architecture(**arch)}
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / MANIFEST}: has an architecture that this wmjax does not know ({error})") from None

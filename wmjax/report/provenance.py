@@ -6,32 +6,32 @@ import hashlib
 import importlib.metadata
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from wmjax import hosts
+from wmjax import hosts, progress
 from wmjax.errors import InputError
-from wmjax.files import read_text, remove_drafts, require_format, require_local, write_text
+from wmjax.files import json_checksum, remove_drafts, require_local, writing
 from wmjax.measures import Study
 from wmjax.model import Transformer
 from wmjax.pytree import checksum, plain_statics
+from wmjax.records import Format, Record
 
-FORMAT = 1
+FORMAT = Format(2, sealed_since=2)  # format 1 has no checksums, of itself or of its files
 ADVICE = "choose another folder or pass --overwrite"
-Record = dict[str, Any]
 _SUFFIXES = ".csv", ".html", ".json", ".md", ".pdf", ".png", ".tex", ".txt"  # of the files in a result
 
 
-def source_checksum(*files: Path) -> str:
-    """So that a result is not taken for finished after the code that measures it has changed."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+def file_checksum(path: Path) -> str | None:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
-_SOURCE_SHA256 = source_checksum(*sorted(Path(__file__).parent.parent.rglob("*.py")))  # as it was imported
+# As it was imported, so that a result is not taken for finished after the code that measures it has changed.
+_SOURCE_SHA256 = json_checksum([file_checksum(path) for path in sorted(Path(__file__).parent.parent.rglob("*.py"))])
 
 
 def provenance(studies: Sequence[Study], **options: Any) -> Record:
@@ -57,7 +57,6 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     ]
     versions = {name: importlib.metadata.version(name) for name in ("wmjax", "jax", "flax", "numpy")}
     record = {
-        "format": FORMAT,
         "settings": {"models": models, **options},
         "code": {"wmjax": versions.pop("wmjax"), "source_sha256": _SOURCE_SHA256},
         "environment": versions | {"device": jax.devices()[0].device_kind},
@@ -69,17 +68,21 @@ def _path(folder: Path, name: str) -> Path:
     return folder / f"{name}.provenance.json"
 
 
-def _stored(folder: Path, name: str) -> Record:
-    """Empty if it is missing or damaged."""
+def stored_record(folder: Path, name: str) -> Record:
+    """Empty if it is missing or cannot be used."""
     try:
-        return dict(json.loads(read_text(_path(folder, name))))
-    except (ValueError, TypeError):
+        return FORMAT.read(_path(folder, name))
+    except InputError:
         return {}
 
 
 def files_of(folder: Path, name: str) -> list[str]:
     """Those of a finished result."""
-    return [Path(file).name for file in _stored(folder, name).get("files", []) if file.startswith(f"{name}.")]
+    return _of_result(name, stored_record(folder, name).get("files", []))
+
+
+def _of_result(name: str, files: Iterable[str]) -> list[str]:
+    return [file for file in files if file == Path(file).name and file.startswith(f"{name}.")]
 
 
 def _require_folder(folder: Path) -> None:
@@ -89,19 +92,28 @@ def _require_folder(folder: Path) -> None:
 
 
 def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False) -> bool:
-    """Whether this very result is there, whole. Another run's result is refused, unless it may be overwritten."""
+    """Whether this very result is there, whole. Another run's, or an edited one, is refused without `overwrite`."""
     _require_folder(folder)
     there = any(path.suffix in _SUFFIXES for path in folder.glob(f"{glob.escape(name)}.*"))
     if overwrite or not hosts.agreed(there):
         return False
-    stored, files = _stored(folder, name), files_of(folder, name)
-    if not stored:
-        raise InputError(f"{folder}: holds {name} files with a missing or damaged {_path(folder, name).name}; {ADVICE}")
-    require_format(_path(folder, name), stored.get("format"), FORMAT)
+    stored, files = unedited_record(folder, name), files_of(folder, name)
     if stored.get("settings") != record["settings"]:
         raise InputError(f"{folder}: its {name} files come from other models or settings; {ADVICE}")
     whole = bool(files) and all((folder / file).exists() for file in files)
     return hosts.agreed(whole and stored.get("code") == record["code"])
+
+
+def unedited_record(folder: Path, name: str) -> Record:
+    """The record of a result that may be replaced with no loss."""
+    try:
+        stored = FORMAT.read(_path(folder, name))
+    except InputError as error:
+        raise InputError(f"{folder}: holds {name} files with a missing or damaged record ({error}); {ADVICE}") from None
+    for file in _of_result(name, checksums := stored.get("checksums", {})):
+        if file_checksum(folder / file) not in (None, *checksums[file]):
+            raise InputError(f"{folder / file}: was edited after it was written; {ADVICE}")
+    return stored
 
 
 @contextmanager
@@ -114,20 +126,39 @@ def claimed(folder: Path, name: str, record: Record, overwrite: bool = False) ->
 
 
 @contextmanager
-def write_result(folder: Path, name: str, record: Record) -> Iterator[Path]:
+def write_result(folder: Path, name: str, record: Record, overwrite: bool = False) -> Iterator[Path]:
     """Yield a scratch folder for a result's files, which then replace those of the result before.
 
-    The earlier result stays whole until the new one is, and the record lists no files while they move.
+    The earlier result stays whole until the new one is. `record` is stored as it is when the block ends.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=f".draft-{name}-") as scratch:
+    with writing(folder), tempfile.TemporaryDirectory(dir=folder, prefix=f".draft-{name}-") as scratch:
         yield Path(scratch)
-        if not hosts.is_first():
-            return
-        earlier, files = files_of(folder, name), sorted(path.name for path in Path(scratch).iterdir())
-        write_text(_path(folder, name), json.dumps(record | {"files": []}, indent=2) + "\n")
-        for file in files:
-            (Path(scratch) / file).replace(folder / file)
-        for file in set(earlier) - set(files):
-            (folder / file).unlink(missing_ok=True)
-        write_text(_path(folder, name), json.dumps(record | {"files": files}, indent=2) + "\n")
+        if hosts.is_first():
+            _move_in(Path(scratch), folder, name, record, overwrite)
+
+
+def _move_in(scratch: Path, folder: Path, name: str, record: Record, overwrite: bool) -> None:
+    """While the files move, the record lists none as finished, and knows each by its old and its new checksum."""
+    known = stored_record(folder, name).get("checksums", {})
+    new = {path.name: file_checksum(path) for path in sorted(scratch.iterdir())}
+    old = {
+        file: file_checksum(folder / file) for file in sorted({*new, *_of_result(name, known), *files_of(folder, name)})
+    }
+    unknown = {file: sha for file, sha in old.items() if sha not in (None, new.get(file), *known.get(file, ()))}
+    if unknown and not overwrite:
+        _set_aside(folder, name, unknown)
+    either = {file: [sha, new.get(file)] for file, sha in old.items()}
+    FORMAT.write(_path(folder, name), record | {"files": [], "checksums": either})
+    for file in old:
+        (scratch / file).replace(folder / file) if file in new else (folder / file).unlink(missing_ok=True)
+    FORMAT.write(_path(folder, name), record | {"files": list(new), "checksums": {file: [new[file]] for file in new}})
+
+
+def _set_aside(folder: Path, name: str, files: Record) -> None:
+    """Files that may hold the user's work: 0.1.0 wrote them, or they were made or edited during this run."""
+    kept = folder / f"{name}.kept-{json_checksum(files)[:8]}"
+    kept.mkdir(exist_ok=True)
+    for file in files:
+        (folder / file).replace(kept / file)
+    progress.console.print(f"{', '.join(files)}: may have been edited, so kept in {kept}")

@@ -1,28 +1,33 @@
 """Running the indicators and experiments into a folder."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from wmjax import hosts, progress
+from wmjax import progress
 from wmjax.errors import InputError, Undefined
 from wmjax.files import read_text, write_text
 from wmjax.measures import Study, indicators
+from wmjax.records import Record
 from wmjax.report.figures import style
 from wmjax.report.findings import Finding
 from wmjax.report.provenance import (
     ADVICE,
-    Record,
     claimed,
+    file_checksum,
     files_of,
     is_finished,
     provenance,
-    source_checksum,
+    stored_record,
+    unedited_record,
     write_result,
 )
-from wmjax.report.tables import templates, write_indicators
+from wmjax.report.sources import own_sources
+from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown, templates
 
 Experiment = Callable[[Study], Finding]
 """The `run` function of a script. The script's file name names the result, and its docstring describes it."""
@@ -43,51 +48,70 @@ def _undefined_path(folder: Path, name: str) -> Path:
 def measure_into(
     folder: Path | str, studies: Sequence[Study], *, only: Sequence[str] = (), overwrite: bool = False
 ) -> pd.DataFrame:
-    """The indicator table, also written in every format. Another run's folder is refused before the work."""
+    """The indicator table, also written in every format. Another run's or edited files are refused before the work."""
     folder, record = Path(folder), provenance(studies, only=list(only))
     with claimed(folder, "indicators", record, overwrite):
         table = indicators(*studies, only=only)
-        write_indicators(table, record, folder)
+        _write_indicators(table, record, folder, overwrite)
     return table
 
 
+def _write_indicators(table: pd.DataFrame, record: Record, folder: Path, overwrite: bool) -> None:
+    formats = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
+    with write_result(folder, "indicators", record, overwrite) as scratch:
+        for suffix, render in formats.items():
+            write_text(scratch / f"indicators.{suffix}", render(table))
+
+
 def run_experiment(experiment: Experiment, study: Study, folder: Path, overwrite: bool = False) -> None:
-    """Skips a result that is already there, unless the script has changed since."""
-    _run(experiment, study, folder, _record_of(experiment, provenance([study])), overwrite)
+    """Skips a result that is already there, unless the script or a module that it imports has changed since."""
+    record = _record_of(experiment, provenance([study]), folder)
+    _run(experiment, study, folder, record, overwrite, set(sys.modules))
 
 
-def _record_of(experiment: Experiment, record: Record) -> Record:
-    return record | {"code": record["code"] | {"script_sha256": source_checksum(Path(inspect.getfile(experiment)))}}
+def _sources_of(experiment: Experiment, loaded: Iterable[str] = (), recorded: Iterable[str] = ()) -> Record:
+    """The checksum of each of its own files, by the path from its script."""
+    home = Path(inspect.getfile(experiment)).resolve().parent
+    files = [os.path.relpath(file, home) for file in own_sources(experiment, loaded)]
+    return {file: file_checksum(home / file) for file in sorted({*files, *recorded})}
 
 
-def _run(experiment: Experiment, study: Study, folder: Path, record: Record, overwrite: bool) -> None:
+def _record_of(experiment: Experiment, record: Record, folder: Path) -> Record:
+    """Only the record of an earlier run knows of the modules that it chose as it ran."""
+    recorded = stored_record(folder, name_of(experiment)).get("code", {}).get("sources", ())
+    return record | {"code": record["code"] | {"sources": _sources_of(experiment, recorded=recorded)}}
+
+
+def _run(experiment: Experiment, study: Study, folder: Path, record: Record, overwrite: bool, before: set[str]) -> None:
+    """`before` names the modules that were loaded before any experiment ran."""
     name = name_of(experiment)
     with claimed(folder, name, record, overwrite) as finished:
         if finished:
             progress.console.print(f"{name}: already finished")
             return
-        with progress.doing(name), style(), write_result(folder, name, record) as scratch:
+        with progress.doing(name), style(), write_result(folder, name, record, overwrite) as scratch:
             try:
                 experiment(study).write(scratch, name)
             except Undefined as reason:
                 progress.console.print(f"{name}: undefined for {study.taxi.card.name}: {reason}")
                 write_text(_undefined_path(scratch, name), f"{reason}\n")
+            record["code"]["sources"] = _sources_of(experiment, set(sys.modules) - before) | record["code"]["sources"]
 
 
 def run_all(experiments: Sequence[Experiment], study: Study, folder: Path, overwrite: bool = False) -> None:
     """The indicator table and each experiment, with `index.html` to show them."""
-    record, plain = provenance([study], only=[]), provenance([study])
-    records = {each: _record_of(each, plain) for each in experiments}  # now, before a script can be edited
+    record, plain, before = provenance([study], only=[]), provenance([study]), set(sys.modules)
+    records = {each: _record_of(each, plain, folder) for each in experiments}  # now, before a script can be edited
     for experiment in experiments:  # so that another run's folder is refused before anything is added to it
         is_finished(folder, name_of(experiment), records[experiment], overwrite)
-    if not overwrite and (folder / "index.html").exists() and not any(folder.glob("*.provenance.json")):
-        raise InputError(f"{folder}: holds an index.html that no experiment wrote; {ADVICE}")
+    if not overwrite and (folder / "index.html").exists():
+        _require_own_index(folder, ["indicators", *map(name_of, experiments)])
     with claimed(folder, "indicators", record, overwrite) as finished:
         if not finished:
-            write_indicators(indicators(study), record, folder)
+            _write_indicators(indicators(study), record, folder, overwrite)
     entries = []
     for experiment in experiments:
-        _run(experiment, study, folder, records[experiment], overwrite)
+        _run(experiment, study, folder, records[experiment], overwrite, before)
         name, (title, _, about) = name_of(experiment), description_of(experiment).partition("\n")
         why_not = read_text(_undefined_path(folder, name)) if _undefined_path(folder, name).exists() else None
         entries.append(
@@ -96,4 +120,12 @@ def run_all(experiments: Sequence[Experiment], study: Study, folder: Path, overw
     page = templates.get_template("index.html").render(
         title=f"Experiments: {study.taxi.card.name}", recipe=study.taxi.card.history.get("method"), experiments=entries
     )
-    hosts.on_first(lambda: write_text(folder / "index.html", page))
+    with claimed(folder, "index", {}, overwrite=True), write_result(folder, "index", {}, overwrite) as scratch:
+        write_text(scratch / "index.html", page)
+
+
+def _require_own_index(folder: Path, results: Sequence[str]) -> None:
+    if stored_record(folder, "index"):
+        unedited_record(folder, "index")
+    elif not any(stored_record(folder, name).get("format") == 1 for name in results):  # 0.1.0 kept no record of it
+        raise InputError(f"{folder}: holds an index.html that no experiment wrote; {ADVICE}")

@@ -12,20 +12,13 @@ from jaxtyping import Int
 
 from wmjax import hosts, progress
 from wmjax.errors import InputError
-from wmjax.files import (
-    atomically,
-    json_checksum,
-    read_json_object,
-    remove_drafts,
-    require_format,
-    require_unaltered,
-    write_sealed,
-)
+from wmjax.files import atomically, json_checksum, remove_drafts
+from wmjax.records import Format
 from wmjax.run.axes import CHECKPOINT
 from wmjax.run.batches import MAX_RESULT_BYTES
 from wmjax.run.grid import Grid
 
-FORMAT = 1
+FORMAT = Format(1)
 MANIFEST = "sweep.json"
 
 Cells = Int[np.ndarray, "cells"]  # places in the row-major order of the axes
@@ -74,9 +67,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.layout, self.settings = path, None, []
         if (path / MANIFEST).exists():
-            manifest = read_json_object(path / MANIFEST)
-            require_format(path / MANIFEST, manifest.get("format"), FORMAT)
-            require_unaltered(path / MANIFEST, manifest)
+            manifest = FORMAT.read(path / MANIFEST)
             self.layout, self.settings = manifest["layout"], manifest["settings"]
 
     def begin(self, model: int, layout: Layout, settings: dict[str, str]) -> None:
@@ -88,9 +79,9 @@ class Folder:
             )
         if is_new := model == len(self.settings):
             self.layout, self.settings = layout, [*self.settings, settings]
-        manifest = {"format": FORMAT, "layout": layout, "settings": self.settings}
+        manifest = {"layout": layout, "settings": self.settings}
         # Every host must come here, though a slow one may have read the manifest only after the first wrote it.
-        hosts.on_first(lambda: write_sealed(self.path / MANIFEST, manifest) if is_new else None)
+        hosts.on_first(lambda: FORMAT.write(self.path / MANIFEST, manifest) if is_new else None)
 
     def write(self, model: int, cells: Cells, items: slice, values: Mapping[str, np.ndarray]) -> None:
         def save() -> None:
