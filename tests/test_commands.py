@@ -115,7 +115,7 @@ def test_a_failed_read_or_write_prints_one_line(tmp_path):
     for path in shutil.copytree(locate("demo"), tmp_path / "cut").glob("weights-*/**/d/*"):
         os.truncate(path, min(path.stat().st_size, 100_000))
     script = f"""
-import os, resource, sys, wmjax as wm
+import os, pathlib, resource, sys, numpy as np, pandas as pd, wmjax as wm
 from wmjax.cli import main, run_guarded
 from wmjax.model import arrays
 
@@ -127,11 +127,13 @@ def attempt(call, *arguments):
 
 os.chdir({str(tmp_path)!r})
 attempt(main, ["drive", "cut", "--out", "rides.txt"])
-demo = wm.load("demo")
+demo, figure = wm.load("demo"), wm.report.figures.Figure(figsize=(1, 1))
+figure.subplots().plot(np.random.default_rng(0).random((100, 200)))  # a small PNG and a large PDF
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 attempt(run_guarded, lambda: wm.save(demo, "foreseen"))
 arrays.require_room = lambda *sizes: None  # as under a quota
 attempt(run_guarded, lambda: wm.save(demo, "unforeseen"))
+attempt(run_guarded, lambda: wm.report.Finding(pd.DataFrame(), figure).write(pathlib.Path(), "lines"))
 sys.stdout = open("/dev/full", "w")
 attempt(run_guarded, lambda: print("counts"))
 """
@@ -143,6 +145,7 @@ attempt(run_guarded, lambda: print("counts"))
         "wmjax: cut: its checkpoint is missing or damaged (ValueError)",
         f"wmjax: {tmp_path}/foreseen: File too large",
         f"wmjax: {tmp_path}/unforeseen: File too large",
+        f"wmjax: {tmp_path}/lines.pdf: File too large",
         "wmjax: [Errno 28] No space left on device",
     ]
     assert not list(tmp_path.glob("*foreseen"))

@@ -75,7 +75,9 @@ def test_a_results_folder_is_still_its_models_own(folder):
     study = wm.Study(wm.load(folder / "model"), wm.Protocol(budget=0.01))
     with pytest.raises(wm.InputError, match="other models or settings"):
         wm.report.measure_into(folder / "result", [wm.Study(study.taxi.untrained(), study.protocol)], only=["stress"])
+    (folder / "result/indicators.tex").write_text("my caption")
     wm.report.measure_into(folder / "result", [study], only=["stress"])
+    assert [path.read_text() for path in folder.glob("result/*.kept-*/indicators.tex")] == ["my caption"]
     assert (folder / "result/indicators.csv").read_text() == before
 
 
@@ -85,7 +87,7 @@ def experiment(study):
 
 def test_edits_in_results_with_no_checksums_are_kept_beside_the_new_files(folder, monkeypatch):
     measure_only_stress(monkeypatch)
-    out, edited = folder / "experiments", ("index.html", "indicators.tex", "test_released.csv")
+    out, edited = folder / "experiments", ("index.html", "test_released.csv")
     for name in edited:
         (out / name).write_text(f"my {name}")
     run_all([experiment], wm.Study(wm.load(folder / "model"), wm.Protocol(budget=0.01)), out)

@@ -44,7 +44,7 @@ def run_guarded(command: Callable[[], object]) -> None:
     _hush_libraries()
     try:
         command()
-        sys.stdout.flush()
+        print(end="", flush=True)  # here, where a full disk is reported
     except InputError as error:
         _stop(error)
     except OSError as error:
@@ -68,7 +68,7 @@ def _stop(reason: object) -> NoReturn:
 def _give_up_on_broken_output() -> None:
     """Or Python would try again on exit, and complain."""
     try:
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -1,6 +1,7 @@
 """An experiment's result: tidy tables and a figure."""
 
 import dataclasses
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,8 +26,10 @@ class Finding(Shown):
         for part, table in self.more_tables.items():
             write_text(folder / f"{name}.{part}.csv", as_csv(table))
         for suffix in ("png", "pdf"):
+            picture = io.BytesIO()  # Matplotlib would hide a full disk behind an error of its own
+            self.figure.savefig(picture, format=suffix, bbox_inches="tight")
             with atomically(folder / f"{name}.{suffix}") as draft:
-                self.figure.savefig(draft, bbox_inches="tight")
+                draft.write_bytes(picture.getvalue())
 
 
 def named(streets: pd.DataFrame, world: World) -> pd.DataFrame:
