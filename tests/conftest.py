@@ -18,7 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-LONG_WORK = ["experiments", "docs", "known_answers", "explorer", "failures", "training", "manhattan"]
+LONG_WORK = ["experiments", "docs", "known_answers", "flattery", "explorer", "failures", "training", "manhattan"]
 
 
 def pytest_collection_modifyitems(items):

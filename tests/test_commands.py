@@ -42,6 +42,11 @@ def test_drive_keeps_the_order_of_its_pairs_and_score_agrees(command, demo, tmp_
     assert driven["rides"] == 37 and driven["arrived"] > 0 and driven["capped"] > 0
 
 
+def test_a_file_of_pairs_is_not_scored_as_rides(refusal, demo, tmp_path):
+    wm.write_rides(pairs := tmp_path / "pairs.txt", demo.stress_pairs(3), demo.world)
+    assert "moves" in refusal("score", pairs, "--world", WORLD)
+
+
 def test_reconstruct_needs_only_a_rides_file(command, demo, tmp_path):
     wm.write_rides(tmp_path / "rides.txt", demo.walks(3000), demo.world)
     counts = command("reconstruct", tmp_path / "rides.txt", "--world", WORLD, "--out", tmp_path / "map", "--json")

@@ -54,6 +54,8 @@ def test_a_probe_knows_its_model_and_reads_what_it_did(folder):
     probe = wm.features.load_probe(folder / "depth.safetensors", taxi)
     (depths,) = wm.replay(taxi, taxi.walks(2), [probe.read().at(2)])
     np.testing.assert_allclose(depths[:, 2, 0], [3.269426, 3.756457], rtol=1e-4)
+    with pytest.raises(wm.InputError, match="another model"):
+        wm.features.load_probe(folder / "depth.safetensors", taxi.untrained())
 
 
 def test_a_run_resumes_with_its_optimiser_under_any_name_and_on_its_own_coordinates(folder):
@@ -71,14 +73,14 @@ def test_a_sweep_opens_with_its_axes(folder):
 
 
 def test_a_results_folder_is_still_its_models_own(folder):
-    before = (folder / "result/indicators.csv").read_text()
+    before = pd.read_csv(folder / "result/indicators.csv")
     study = wm.Study(wm.load(folder / "model"), wm.Protocol(budget=0.01))
     with pytest.raises(wm.InputError, match="other models or settings"):
         wm.report.measure_into(folder / "result", [wm.Study(study.taxi.untrained(), study.protocol)], only=["stress"])
     (folder / "result/indicators.tex").write_text("my caption")
     wm.report.measure_into(folder / "result", [study], only=["stress"])
     assert [path.read_text() for path in folder.glob("result/*.kept-*/indicators.tex")] == ["my caption"]
-    assert (folder / "result/indicators.csv").read_text() == before
+    assert pd.read_csv(folder / "result/indicators.csv").value.equals(before.value)
 
 
 def experiment(study):

@@ -67,13 +67,6 @@ def json_checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(json.loads(json.dumps(content)), sort_keys=True).encode()).hexdigest()
 
 
-def require_format(path: Path, found: Any, newest: int) -> None:
-    if not isinstance(found, int):
-        raise InputError(f"{path}: damaged (it has no format version)")
-    if found > newest:
-        raise InputError(f"{path}: format {found} is newer than this wmjax reads ({newest}); upgrade wmjax")
-
-
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wmjax"
 

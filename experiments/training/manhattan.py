@@ -11,8 +11,10 @@ from wmjax import hosts
 from wmjax.cli import run_script
 from wmjax.cli.commands import Flat
 from wmjax.files import write_text
+from wmjax.report.provenance import claimed, provenance, write_result
 from wmjax.world.fetch import RIDES_FILE
 
+BESIDE = "beside_the_paper"
 PAPER = {"stress": 0.915, "arrived": 0.809, "decode": 0.996, "causal": 0.940, "detour": 0.631, "compression": 0.524}
 
 
@@ -50,7 +52,8 @@ def manhattan(
         [(name, measured[name], paper, measured[name] > paper) for name, paper in PAPER.items()],
         columns=["indicator", "ours", "TaxiGPT (paper)", "ours is higher"],
     )
-    hosts.on_first(lambda: write_text(folder / "beside_the_paper.csv", wm.report.as_csv(beside)))
+    with claimed(folder, BESIDE, record := provenance([study])), write_result(folder, BESIDE, record) as scratch:
+        write_text(scratch / f"{BESIDE}.csv", wm.report.as_csv(beside))
     wm.report.print_indicators(table)
     print(beside.to_string(index=False))
 

@@ -63,8 +63,10 @@ def score(rides: Positional[Path], *, world: Path, by_distance: bool = False, js
         by_distance: Add the share that goes off the graph, by distance from origin to goal.
         json: Print the counts as JSON.
     """
+    from wmjax.rides.text import read_driven
+
     city = wm.load_world(world)
-    replayed = wm.read_rides(rides, city)
+    replayed = read_driven(rides, city)
     counts = wm.count_outcomes(wm.outcomes(city, replayed))
     if not by_distance:
         return print_facts(counts, json)
@@ -87,9 +89,11 @@ def reconstruct(rides: Positional[Path], *, world: Path, out: Path, json: bool =
         out: A new folder, for the list of streets and their map.
         json: Print the counts as JSON.
     """
+    from wmjax.rides.text import read_driven
+
     require_vacant(out)
     city = wm.load_world(world)
-    streets = wm.measures.reconstruct(city, wm.read_rides(rides, city))
+    streets = wm.measures.reconstruct(city, read_driven(rides, city))
     with wm.report.figures.style(), atomically(out) as draft:
         figure, (ax,) = wm.report.figures.panels(1, size=(7, 8))
         wm.report.maps.draw_reconstruction(ax, city, streets, rides.name)
@@ -175,14 +179,14 @@ def import_(
     data: Dataset | None = None,
     json: bool = False,
 ) -> None:
-    """Convert a Hugging Face GPT-2 folder, or a checkpoint of Vafa et al. or NextLat, into a model folder.
+    """Convert a GPT-2 from transformers, Lightning or nanoGPT, or a NextLat checkpoint, into a model folder.
 
     Args:
-        source: A folder with config.json, vocab.json (word to id) and model.safetensors; or a checkpoint file.
+        source: A file of weights, or its folder. A config.json beside the weights is read too.
         world: The map that it was trained on.
         out: A new folder.
-        tokenizer: Its tokenizer.pt or vocab.json, if that is neither in the checkpoint nor beside it.
-        heads: Its attention heads, if the checkpoint does not say and it is not one of the paper's shapes.
+        tokenizer: Its tokenizer.json, vocab.json, tokenizer.pt or meta.pkl, if that is not in or beside the checkpoint.
+        heads: Its attention heads, if neither the checkpoint nor its config says.
         longest_walk: Moves in its longest training ride. By default the paper's 99.
         data: What it was trained on. By default the dataset that its folder is named after, or random walks.
         json: Print the result as JSON.

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from wmjax.engine import Detour, Driven
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import top_tokens
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, n_pairs
-from wmjax.rides import END, FIRST_NODE, Outcome, Rides, count_outcomes, follow, outcomes
+from wmjax.rides import END, FIRST_NODE, Outcome, Rides, State, count_outcomes, follow, outcomes
 from wmjax.run import drive
 from wmjax.world import goal_distances
 
@@ -78,20 +77,22 @@ def detour_options(study: Study, pairs: Rides) -> dict[str, Any]:
     return {"policy": policy, "max_moves": taxi.scaled(protocol.detour_moves)}
 
 
-def _unless_blind(blind: Array, policy: Detour, logits: Float[Array, "vocabulary"], *rest: Any) -> Int[Array, ""]:
-    return policy(jnp.where(blind, jnp.arange(len(logits)) == END, logits), *rest)
+def _forced_to(goals: Int[Array, "rides"], forcing: Detour, logits: Array, state: State, *rest: Any) -> Int[Array, ""]:
+    return forcing(logits, state.replace(goal=goals[state.ride_seed]), *rest)
 
 
 def detour(study: Study) -> Iterator[Indicator]:
-    """On a small map the deadline itself leads to the goal, so a driver that only says `end` is tried too."""
+    """On a small map the deadline itself leads to the goal, so the model is also tried without being told it."""
     pairs = study.held_out(study.protocol.sample(2500)).cut(0)
     options: dict[str, Any] = detour_options(study, pairs) | {"seed": study.protocol.seed}
-    forcing = options.pop("policy")
+    forcing, goals = options.pop("policy"), np.unique(pairs.goal)
+    misinformed = Rides.between(pairs.origin, np.roll(goals, 1)[np.searchsorted(goals, pairs.goal)])
     forced, free, blind = (
-        drive(study.taxi, pairs, policy=Partial(_unless_blind, *each), **options)
-        for each in ((False, forcing), (False, forcing.replace(probability=0.0)), (True, forcing))
+        drive(study.taxi, prompts, policy=Partial(_forced_to, pairs.goal, policy), **options)
+        for prompts, policy in ((pairs, forcing), (pairs, forcing.replace(probability=0.0)), (misinformed, forcing))
     )
+    by_luck = np.mean(blind.on_graph & (blind.outcome != Outcome.CAPPED) & (blind.node == pairs.goal))
     estimate = mean_interval(np.asarray(forced.arrived), pairs.pair)
-    details = _shares(forced) | {"distinct_pairs": n_pairs(pairs), "only_saying_end": blind.arrived.mean()}
+    details = _shares(forced) | {"distinct_pairs": n_pairs(pairs), "told_another_goal": by_luck}
     row = Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)
-    yield row.above("a driver that only says end", float(blind.arrived.mean()))
+    yield row.above("told another goal", by_luck)

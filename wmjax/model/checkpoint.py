@@ -19,7 +19,7 @@ from wmjax.errors import InputError, Undefined
 from wmjax.files import json_checksum
 from wmjax.model.arrays import read_arrays, write_arrays
 from wmjax.model.taxi import Card, Taxi
-from wmjax.model.transformer import Architecture, Transformer, initial_params
+from wmjax.model.transformer import Architecture, Transformer, initial_params, move_to_device
 from wmjax.records import Format, Record
 from wmjax.world import World, load_world, save_world
 from wmjax.world.graph import project
@@ -108,19 +108,10 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
         if _read_manifest(folder) == manifest:
             raise
         return load(model, world=streets)  # a training run replaced the checkpoint meanwhile
-    leaves, structure = jax.tree.flatten(params)
-    del params
-    for index, leaf in enumerate(leaves):  # one at a time, so that a large model is never held twice
-        leaves[index] = jax.device_put(leaf.astype(np.float32, copy=False)).block_until_ready()
+    move_to_device(params)
     name = os.fsencode(folder.resolve().name).decode(errors="replace")  # it goes into tables
     card = Card(name, manifest["history"], folder.resolve())
-    return Taxi(
-        Transformer(jax.tree.unflatten(structure, leaves), arch),
-        streets,
-        manifest["longest_walk"],
-        card,
-        manifest["data"],
-    )
+    return Taxi(Transformer(params, arch), streets, manifest["longest_walk"], card, manifest["data"])
 
 
 def _coordinates_checksum(world: World) -> str | None:
@@ -178,7 +169,6 @@ def locate(model: Path | str) -> Path:
 def _read_manifest(folder: Path) -> Record:
     manifest = FORMAT.read(folder / MANIFEST)
     try:
-        arch = manifest["architecture"] | {"absent_tokens": tuple(manifest["architecture"]["absent_tokens"])}
-        return manifest | {"architecture": Architecture(**arch)}
+        return manifest | {"architecture": Architecture.from_record(manifest["architecture"])}
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST}: has an architecture that this wmjax does not know ({error})") from None

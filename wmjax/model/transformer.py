@@ -54,6 +54,11 @@ class Architecture:
     absent_tokens: tuple[int, ...] = ()  # intersections that an imported model has no word for
     activation: str = "gelu_new"  # in the MLP of the form "gpt2"
 
+    @classmethod
+    def from_record(cls, fields: dict[str, Any]) -> Self:
+        """As JSON gives them back."""
+        return cls(**fields | {"absent_tokens": tuple(fields["absent_tokens"])})
+
     def __post_init__(self) -> None:
         require_between("the number of layers", self.n_layers, 1, 256)
         require_between("the width", self.width, 2, 16_384)

@@ -17,8 +17,9 @@ from wmjax import hosts, progress
 from wmjax.errors import InputError
 from wmjax.files import json_checksum, remove_drafts, require_local, writing
 from wmjax.measures import Study
-from wmjax.model import Transformer
-from wmjax.pytree import checksum, plain_statics
+from wmjax.model import Architecture
+from wmjax.model.identity import described, description
+from wmjax.pytree import checksum
 from wmjax.records import Format, Record
 
 FORMAT = Format(2, sealed_since=2)  # format 1 has no checksums, of itself or of its files
@@ -39,10 +40,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     models = [
         {
             "name": study.taxi.card.name,
-            "weights_sha256": checksum(study.taxi.model),
-            "architecture": dataclasses.asdict(model.arch)
-            if isinstance(model := study.taxi.model, Transformer)
-            else [type(model).__name__, *plain_statics(model)],
+            **description(study.taxi.model),
             "precision": study.taxi.precision,
             "world_sha256": study.taxi.world.fingerprint(),
             "coordinates_sha256": checksum(study.taxi.world.lat_lon),
@@ -98,10 +96,18 @@ def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False
     if overwrite or not hosts.agreed(there):
         return False
     stored, files = unedited_record(folder, name), files_of(folder, name)
-    if stored.get("settings") != record["settings"]:
+    if _settings_of(stored) != record["settings"]:
         raise InputError(f"{folder}: its {name} files come from other models or settings; {ADVICE}")
     whole = bool(files) and all((folder / file).exists() for file in files)
     return hosts.agreed(whole and stored.get("code") == record["code"])
+
+
+def _settings_of(stored: Record) -> Any:
+    """Format 1 spells out the defaults of an architecture."""
+    for model in stored.get("settings", {}).get("models", ()) if stored["format"] == 1 else ():
+        if isinstance(arch := model["architecture"], dict):
+            model["architecture"] = json.loads(json.dumps(described(Architecture.from_record(arch))))
+    return stored.get("settings")
 
 
 def unedited_record(folder: Path, name: str) -> Record:

@@ -5,7 +5,6 @@ In a tidy table, `columns` names the column whose values stand side by side, and
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,9 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from wmjax.files import write_text
 from wmjax.report.layout import is_indicator_table, layout
-from wmjax.report.provenance import Record, write_result
 
 _INDICATOR_KEY = "Shares are fractions, brackets are 95% intervals, and a layer is the residual after that many blocks."
 
@@ -101,10 +98,3 @@ def as_html(table: pd.DataFrame, *, columns: str | None = None, digits: int | No
     cells, notes, title, _ = layout(table, columns, digits)
     key = [_INDICATOR_KEY] if is_indicator_table(table) else []
     return templates.get_template("table_page.html").render(title=title, cells=cells, notes=[*key, *notes])
-
-
-def write_indicators(table: pd.DataFrame, record: Record, folder: Path) -> None:
-    formats = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
-    with write_result(folder, "indicators", record) as scratch:
-        for suffix, render in formats.items():
-            write_text(scratch / f"indicators.{suffix}", render(table))

@@ -22,16 +22,18 @@ FORMAT = Format(1)
 MANIFEST = "sweep.json"
 
 Cells = Int[np.ndarray, "cells"]  # places in the row-major order of the axes
-Layout = dict[str, Any]  # the manifest's `axes`, `items` and `results`
+Layout = dict[str, Any]  # the manifest's `axes`, `items`, `results` and perhaps `units`
 
 
-def layout_of(axes: Mapping[str, np.ndarray], n_items: int, results: Mapping[str, Any]) -> Layout:
+def layout_of(
+    axes: Mapping[str, np.ndarray], n_items: int, units: np.ndarray | None, results: Mapping[str, Any]
+) -> Layout:
     """`results` has the shapes of a batch."""
     return {
         "axes": [{"name": name, "labels": labels.tolist()} for name, labels in axes.items()],
         "items": n_items,
         "results": {name: {"shape": list(x.shape[1:]), "dtype": str(x.dtype)} for name, x in results.items()},
-    }
+    } | ({} if units is None else {"units": units.tolist()})
 
 
 class Results:
@@ -58,7 +60,7 @@ class Results:
         shape, models = tuple(map(len, self.axes.values())), self.axes.get(CHECKPOINT, ["The model"])
         notes = [f"{model} ran in {each}." for model, each in zip(models, precisions, strict=True) if each != "float32"]
         values = {name: x.reshape(*shape, *x.shape[1:]) for name, x in self.values.items()}
-        return Grid(self.axes, values, tuple(notes))
+        return Grid(self.axes, values, tuple(notes), np.array(self.layout["units"]) if "units" in self.layout else None)
 
 
 class Folder:

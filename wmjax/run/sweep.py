@@ -70,7 +70,7 @@ def sweep(
                 raise InputError(f"{model.card.name} has another map than the checkpoints before it")
             arrays = dict(shared(model) if callable(shared) else shared or {})
             bound = BoundTrial(trial, prepare, model, items, arrays, own)
-            layout = store.layout_of(labels, bound.n_items, bound.dry_run)
+            layout = store.layout_of(labels, bound.n_items, _units(items), bound.dry_run)
             results = results or store.Results(layout)
             if layout != results.layout:
                 raise InputError(f"the trial's results for {model.card.name} have other shapes than those before")
@@ -88,7 +88,7 @@ def sweep(
             precisions.append(model.precision)
             del model, arrays, bound  # before the next one is loaded
     assert results is not None
-    return results.grid(precisions).replace(units=_units(items))
+    return results.grid(precisions)
 
 
 def _units(items: Any) -> np.ndarray | None:
