@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import wmjax as wm
@@ -102,3 +103,15 @@ def test_every_ride_draws_and_a_phone_needs_no_sideways_scrolling(page):
     }""")
     assert page.text_content("#title").startswith("Ride 202")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_a_ring_has_a_page_without_the_tests_that_it_cannot_have(browser, tmp_path):
+    angle, ahead = np.linspace(0, 2 * np.pi, 12, endpoint=False), np.full((12, 8), -1)
+    ahead[np.arange(12), np.arange(12) % 8] = (np.arange(12) + 1) % 12
+    ring = wm.World.build([f"n{k:02}" for k in range(12)], np.column_stack([np.cos(angle), np.sin(angle)]) / 99, ahead)
+    counts = wm.report.explore(
+        wm.Study(wm.Taxi.planted(ring), wm.Protocol(budget=0.01)), tmp_path / "ring.html", rides=6
+    )
+    (page := browser.new_page()).goto((tmp_path / "ring.html").as_uri())
+    assert counts["rides"] == page.locator("#rides li").count() == 6
+    assert "No detour rides: a world" in page.text_content("nav") and "No compression rides" in page.text_content("nav")

@@ -12,7 +12,7 @@ NOT_SCORES = ["angle", "d90", "compass", "slips"]  # higher is not better
 
 @pytest.mark.parametrize(
     ("hits", "control", "stands"),
-    [(150, 1.0, False), (150, 0.96, False), (94, 0.5, False), (150, 0.68, True), (64, 0.01, True), (20, 0.2, True)],
+    [(150, 1.0, False), (150, 0.92, False), (94, 0.5, False), (150, 0.68, True), (64, 0.01, True), (20, 0.2, True)],
 )
 def test_a_high_value_stands_only_clear_of_its_control(hits, control, stands):
     row = Indicator("x", mean_interval(np.arange(150) < hits), "trials", None, "shuffled", control)

@@ -91,7 +91,7 @@ def detour(study: Study) -> Iterator[Indicator]:
         drive(study.taxi, prompts, policy=Partial(_forced_to, pairs.goal, policy), **options)
         for prompts, policy in ((pairs, forcing), (pairs, forcing.replace(probability=0.0)), (misinformed, forcing))
     )
-    by_luck = np.mean(blind.on_graph & (blind.outcome != Outcome.CAPPED) & (blind.node == pairs.goal))
+    by_luck = float(np.mean(blind.on_graph & (blind.outcome != Outcome.CAPPED) & (blind.node == pairs.goal)))
     estimate = mean_interval(np.asarray(forced.arrived), pairs.pair)
     details = _shares(forced) | {"distinct_pairs": n_pairs(pairs), "told_another_goal": by_luck}
     row = Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)

@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
-
 from wmjax.intervals import Estimate
 
 _HIGH = 0.25  # of the way from chance to perfect; a lower value flatters no model
+_LEAST_GAP = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +29,9 @@ class Indicator:
     def above(self, control: str, score: float, chance: float = 0.0, perfect: float = 1.0) -> Self:
         """Undefined if the value is high, and a control that should fail has a `score` about as high.
 
-        The whole interval has to clear that score by half of its distance to the nearer end of the scale.
+        To be clear of it takes half of that score's distance to the nearer end of the scale, and at least a tenth.
         """
-        value, *ends, floor = (np.array([*self.estimate[:3], score]) - chance) / (perfect - chance)
-        if self.undefined or value < _HIGH or min(ends) - floor > max(0, min(floor, 1 - floor)) / 2:
+        value, floor = ((each - chance) / (perfect - chance) for each in (self.estimate.value, score))
+        if self.undefined or value < _HIGH or value - floor > max(_LEAST_GAP, min(floor, 1 - floor) / 2):
             return self
         return dataclasses.replace(self, undefined=f"a control that should fail ({control}) scores about as well")

@@ -57,7 +57,8 @@ class Architecture:
     @classmethod
     def from_record(cls, fields: dict[str, Any]) -> Self:
         """As JSON gives them back."""
-        return cls(**fields | {"absent_tokens": tuple(fields["absent_tokens"])})
+        typed: dict[str, Any] = fields | {"absent_tokens": tuple(fields["absent_tokens"])}
+        return cls(**typed)
 
     def __post_init__(self) -> None:
         require_between("the number of layers", self.n_layers, 1, 256)
