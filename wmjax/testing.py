@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from wmjax.draws import generator_for
-from wmjax.engine.edits import add
+from wmjax.engine.builtin_edits import add
 from wmjax.engine.passes import branch, fork, read
 from wmjax.engine.policies import Sample
 from wmjax.engine.readouts import activations
 from wmjax.engine.rollout import rollout
+from wmjax.engine.sites import OPTIONAL
 from wmjax.errors import InputError, require_between
 from wmjax.model import Heads, Model, Residual, Site, Taxi
 from wmjax.reductions import full_precision
@@ -141,9 +142,10 @@ def _check_block(model: Model, layer: int, h: Residual, state: State) -> None:
 
     def tap(site: Site, write: Residual) -> Residual:
         calls.append(f"tap at {site}")
-        if site not in _TAPPED:
-            raise InputError(f"tap got the site {site!r}; a block's sites are {' and '.join(_TAPPED)}")
-        _require_array(f"what tap got at {site}", write, h.shape, exact_type=False)
+        if site not in (*_TAPPED, *OPTIONAL):
+            raise InputError(f"tap got the site {site!r}; a block's sites are {', '.join((*_TAPPED, *OPTIONAL))}")
+        shape = (*h.shape[:2], write.shape[-1]) if site == "mlp_hidden" else h.shape
+        _require_array(f"what tap got at {site}", write, shape, exact_type=False)
         return write
 
     _require_array("its output", model.block(layer, h, state, attend, tap), h.shape)

@@ -1,6 +1,7 @@
 """The pure core: edits, readouts, policies, rollout and forks of a prefix, as functions of one batch."""
 
-from wmjax.engine.edits import Edit, add, clamp, edit, patch, project_out
+from wmjax.engine.builtin_edits import add, clamp, patch, project_out
+from wmjax.engine.edits import Edit, edit
 from wmjax.engine.hooks import At, per_ride
 from wmjax.engine.passes import Prefix, branch, fork, read
 from wmjax.engine.policies import Detour, Policy, Sample, Truncated

@@ -8,19 +8,31 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from wmjax.draws import Seed, key_for
-from wmjax.engine.hooks import PER_RIDE_ADVICE, At, Hook, Integers, PerRide, integers, over_tokens, per_ride
+from wmjax.engine.fitted import require_fitted_for
+from wmjax.engine.hooks import (
+    PER_RIDE_ADVICE,
+    At,
+    Hook,
+    Integers,
+    PerRide,
+    integers,
+    over_tokens,
+    per_ride_values,
+)
+from wmjax.engine.sites import shape_at
+from wmjax.engine.traced import Traced, as_data, as_of_now, digest
 from wmjax.engine.unbatched import if_anywhere
 from wmjax.errors import InputError
-from wmjax.model.interface import Model, Residual
-from wmjax.pytree import is_traced, require_shape, static
-from wmjax.reductions import full_precision
+from wmjax.model import Model, Residual, Taxi
+from wmjax.pytree import instances, is_traced, require_shape, static
 from wmjax.rides import State
 
 Vector = Float[Array, "width"]
-Directions = Float[ArrayLike, "*rank width"] | PerRide
+_DEEPEST = 2**31 - 1
 
 
 class Edit(Hook):
@@ -29,14 +41,25 @@ class Edit(Hook):
     depths: Any = None
     mask: Any = None
     one_set: bool = static(default=True, repr=False)  # False if the depths came as a list, which could be one a ride
+    condition: Callable[[State], Any] | None = None
 
-    def when(self, depth: Integers | PerRide) -> Self:
-        """Only at these depths: 0 is the goal token, k the k-th move. By default, at every token."""
+    def when(self, depth: Integers | slice | PerRide | Callable[[State], Any]) -> Self:
+        """Only at these depths: 0 is the goal token, k the k-th move. By default, at every token.
+
+        A slice may be open, as `slice(5, None)` is. A function of the state says True where the edit is to act.
+        """
+        if isinstance(depth, slice):
+            span = np.array([depth.start or 0, _DEEPEST if depth.stop is None else depth.stop, depth.step or 1])
+            if span.min() < 0 or span.dtype.kind != "i":
+                raise InputError(f"a slice of depths takes whole numbers from 0, not {depth}")
+            depth = Partial(_in_span, span)
+        if callable(depth):
+            return self.replace(condition=as_data(depth), depths=None, one_set=True)
         values = integers("depth", depth.values if isinstance(depth, PerRide) else depth)
         if isinstance(values, np.ndarray) and values.min() < 0:
             raise InputError(f"depth {values.min()} is negative; depths count moves from 0")
         depths = depth if isinstance(depth, PerRide) else values
-        return self.replace(depths=depths, one_set=isinstance(depth, range | Set | PerRide))
+        return self.replace(condition=None, depths=depths, one_set=isinstance(depth, range | Set | PerRide))
 
     def where(self, mask: Bool[ArrayLike, "tokens"] | PerRide) -> Self:
         """Only at the token positions marked True; `per_ride` takes one flag, or one mask, for each ride."""
@@ -47,6 +70,14 @@ class Edit(Hook):
         if not isinstance(mask, PerRide) and mask.ndim > 1:
             raise InputError(f"a mask of shape {mask.shape} is not one flag a token; {PER_RIDE_ADVICE}")
         return self.replace(mask=mask)
+
+    def heads(self, which: Integers | Bool[ArrayLike, "layers heads"] | PerRide) -> Self:
+        """Only in these heads, counted from 0; or in those marked True in a table with a row for each block."""
+        if isinstance(which, PerRide):
+            integers("heads", which.values)
+            return self.replace(chosen_heads=which)
+        table = jnp.asarray(which) if is_traced(which) else np.asarray(which)
+        return self.replace(chosen_heads=table) if table.dtype == bool else super().heads(which)
 
     def scrambled(self, seed: Seed = 0) -> Self:
         """Its matched control: the same change, with its coordinates shuffled and their signs drawn at random.
@@ -74,6 +105,8 @@ class Edit(Hook):
             chosen &= np.isin(position - 1, depths)
         if np.ndim(mask) > isinstance(self.mask, PerRide) and not is_traced(mask):
             chosen &= np.isin(position, np.nonzero(mask)[-1])
+        if getattr(self.condition, "func", None) is _in_span and not is_traced(self.condition):
+            chosen &= _covers(jax.tree.leaves(self.condition)[0], position - 1)
         if reached.any() and not chosen.any():
             first, last = position[reached][[0, -1]] - 1
             raise InputError(
@@ -81,14 +114,38 @@ class Edit(Hook):
                 f"tokens that it meets, from depth {first} to {last}"
             )
 
-    def bound_for(self, model: Model) -> Self:
-        return self.bound((model.width,))
+    def require_within(self, model: Model) -> None:
+        super().require_within(model)
+        if getattr(self.chosen_heads, "dtype", None) == np.dtype(bool):
+            require_shape("a table of heads", self.chosen_heads, (model.n_layers, model.n_heads))
 
-    def bound(self, shape: tuple[int, ...]) -> Self:
-        bound = super().bound(shape)
+    def bound_for(self, model: Model, n_positions: int) -> Self:
+        bound = self.bound(shape := shape_at(self.site, model, n_positions))
         if (found := getattr(bound.traced and bound.traced.result, "shape", None)) != shape:
             raise InputError(f"the edit {self.function.__name__} returned shape {found}, not {shape}")
-        return bound.replace(one_set=True)
+        condition = self.condition and as_of_now(Partial(_yes_or_no, self.condition), State.shaped())
+        return bound.replace(one_set=True, condition=condition)
+
+    def _of_one_token(self, h: Array, at: At, settings: dict[str, Any]) -> Any:
+        edited = super()._of_one_token(h, at, settings)
+        return edited if self.fitted_at is None else edited.reshape(h.shape)
+
+    def standing_in(self, taxi: Taxi) -> Self:
+        """Checked for `taxi.with_edits`, under which it meets rides of every kind."""
+        if per_ride_values(self):
+            raise InputError("an edit of a taxi acts on all rides, so it can have no per_ride value")
+        require_fitted_for(taxi, self)
+        self.require_within(taxi.model)
+        self.require_to_act(np.ones(taxi.model.context, bool))
+        return self.pinned()
+
+    def record(self, model: Model) -> dict[str, str]:
+        """In words, and as a hash of all that decides what it does."""
+        bound = self.replace(layers=self.placed_layers(), known=None).bound_for(model, model.context)
+        code = [each.code.facts.sha256 for each in instances(Traced, bound)]
+        layers = ", ".join(map(str, self.placed_layers()))
+        words = f"{self.function.__name__.lstrip('_')} at {self.site} {layers}"
+        return {"edit": words, "sha256": digest((bound, np.array([*code, self.site], "S")))}
 
     def apply(self, layer: int | Array, h: Residual, state: State) -> Residual:
         here = (self.placed_layers() == layer).any()
@@ -105,9 +162,25 @@ class _Scrambled:
     __wrapped__ = property(lambda self: self.function)
 
     def __call__(self, h: Vector, at: At, *, scrambling: Array, **settings: Any) -> Vector:
-        draws = jax.random.normal(key_for(scrambling, "scramble"), h.shape)
+        draws = jax.random.normal(key_for(scrambling, "scramble"), h.shape[-1:])
         change = self.function(h, at, **settings) - h
-        return h + change[jnp.argsort(jnp.abs(draws))] * jnp.where(draws < 0, -1, 1)
+        return h + change[..., jnp.argsort(jnp.abs(draws))] * jnp.where(draws < 0, -1, 1)
+
+
+def _covers(span: Int[Array, "3"], depth: Any) -> Any:
+    start, stop, step = span
+    return (depth >= start) & (depth < stop) & ((depth - start) % step == 0)
+
+
+def _in_span(span: Int[Array, "3"], state: State) -> Bool[Array, ""]:
+    return _covers(span, state.depth)
+
+
+def _yes_or_no(condition: Callable[[State], Any], state: State) -> Bool[Array, ""]:
+    answer = jnp.asarray(condition(state))
+    if answer.dtype != bool or answer.shape:
+        raise InputError(f"when() needs True or False for a state, not {answer.dtype}{list(answer.shape)}")
+    return answer
 
 
 @jax.jit  # traced once, not once a layer
@@ -116,6 +189,12 @@ def _edit_tokens(edit: Edit, layer: int | Array, h: Residual, state: State) -> R
         chosen = state.read & (True if edit.depths is None else jnp.any(edit.depths == state.depth))
         if edit.mask is not None:
             chosen &= edit.mask.at[state.position].get(mode="fill", fill_value=False) if edit.mask.ndim else edit.mask
+        if edit.condition is not None:
+            chosen &= edit.condition(state)
+        if (heads := edit.chosen_heads) is not None:
+            chosen &= (heads[layer - 1] if heads.dtype == bool else (jnp.arange(len(h))[:, None] == heads).any(axis=1))[
+                :, None
+            ]
         return jnp.where(chosen, edit.call(h, At(jnp.asarray(layer, jnp.int32), state)), h).astype(h.dtype)
 
     return over_tokens(one_token, edit, h, state)
@@ -129,88 +208,3 @@ def edit(function: Callable[..., Vector]) -> Callable[..., Edit]:
         return Edit(function, settings)
 
     return make
-
-
-@edit
-def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
-    return h + strength * jnp.asarray(vector)
-
-
-def patch(
-    *,
-    vector: Vector | PerRide | None = None,
-    cache: Float[ArrayLike, "rides tokens layers width"] | None = None,
-    strength: float | Array | PerRide = 1.0,
-) -> Edit:
-    """Replace the activation by `vector`, or by its like in `cache`; or move it part of the way.
-
-    A cache is `activations()` as `replay` returns them, with a row for each ride to be edited. It holds every
-    layer, or those of this edit in their order. Tokens past the end of the cache's ride are left as they are.
-    """
-    if (vector is None) == (cache is None):
-        raise InputError("patch takes either vector= or cache=")
-    if cache is None:
-        return Edit(patched, {"vector": vector, "strength": strength})
-    require_shape("the cache, of (rides, tokens, layers, width),", held := per_ride(cache).values, (None,) * 4)
-    n_tokens = held.shape[1] - held.any(axis=(2, 3))[:, ::-1].argmax(axis=1)  # zeros follow the end of a ride
-    return _Patch(from_cache, {"cache": PerRide(held), "n_tokens": PerRide(n_tokens), "strength": strength})
-
-
-def patched(h: Vector, at: At, *, vector: Vector, strength: float) -> Vector:
-    return (1 - strength) * h + strength * jnp.asarray(vector)
-
-
-def from_cache(h: Vector, at: At, *, cache: Array, n_tokens: Array, layers: Array, strength: float) -> Vector:
-    vector = cache[at.state.position, jnp.argmax(layers == at.layer)]
-    return jnp.where(at.state.position < n_tokens, patched(h, at, vector=vector, strength=strength), h)
-
-
-class _Patch(Edit):
-    def bound_for(self, model: Model) -> Self:
-        *_, n_held, width = np.shape(self.settings["cache"].values)
-        every, own = np.arange(self.site != "resid_post", model.n_layers + 1), self.placed_layers()
-        if width != model.width:
-            raise InputError(f"the cache has a width of {width}, and the model of {model.width}")
-        if n_held not in (len(own), len(every)):
-            raise InputError(
-                f"the cache holds {n_held} layers, and patch is placed at {len(own)}; "
-                f"give it all {len(every)}, or just those of its .at()"
-            )
-        layers = every if n_held == len(every) else own
-        return self.replace(settings=self.settings | {"layers": layers}).bound((model.width,))
-
-
-def clamp(
-    *,
-    directions: Directions,
-    value: Float[ArrayLike, "*rank"] | PerRide,
-    centre: Vector | float | PerRide = 0.0,
-    strength: float | Array | PerRide = 1.0,
-) -> Edit:
-    """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
-    return Edit(projection, {**_plane(directions, unit=True), "value": value, "centre": centre, "strength": strength})
-
-
-def project_out(
-    *, directions: Directions, centre: Vector | float | PerRide = 0.0, strength: float | Array | PerRide = 1.0
-) -> Edit:
-    """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
-    return Edit(projection, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
-
-
-@full_precision()
-def _plane(directions: Directions, unit: bool) -> dict[str, Any]:
-    """The directions with their pseudo-inverse, which is solved here and so not at every token."""
-    if isinstance(directions, PerRide):
-        return jax.tree.map(PerRide, jax.vmap(functools.partial(_plane, unit=unit))(jnp.asarray(directions.values)))
-    rows = jnp.atleast_2d(jnp.asarray(directions))
-    require_shape("directions", rows, (None, None))
-    if unit:
-        rows /= jnp.maximum(jnp.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-    return {"directions": rows, "inverse": jnp.linalg.pinv(rows)}
-
-
-def projection(
-    h: Vector, at: At, *, directions: Array, inverse: Array, value: Array, centre: Array, strength: float
-) -> Vector:
-    return h + strength * inverse @ (jnp.asarray(value) - directions @ (h - centre))

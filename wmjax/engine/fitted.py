@@ -1,16 +1,19 @@
 """What every fitted object knows: the model, the map, the site and the layers whose activations made it."""
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import Any, Self, get_args
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from wmjax.engine.hooks import Integers, Place, SomeHook, integers
+from wmjax.engine.sites import PATTERN, SITES, layers_with, shape_at
 from wmjax.errors import InputError, require_among
-from wmjax.model import Site, Taxi
+from wmjax.model import Taxi
 from wmjax.model.identity import Identity
 from wmjax.pytree import Pytree, instances, is_traced, static
 
@@ -20,18 +23,30 @@ Layer = int | Int[Array, ""]
 @dataclasses.dataclass(frozen=True)
 class Source:
     identity: Identity = dataclasses.field(repr=False)
-    width: int
+    width: int  # of the site, with its heads side by side
     place: Place
+    padded: bool = False  # its arrays start with a row of zeros, so that row L is block L
 
     @classmethod
     def of(cls, taxi: Taxi, layers: Integers | None = None, site: str = "resid_post") -> "Source":
         """By default every layer that has this site."""
-        require_among("the site", site, get_args(Site))
-        there = range(site != "resid_post", taxi.n_layers + 1)
+        require_among("the site of a fit", site, [each for each in SITES if each != PATTERN])
+        there = layers_with(site, taxi.model)
         chosen = tuple(there if layers is None else integers("layers", layers).tolist())
         if not set(chosen) <= set(there) or len(set(chosen)) < len(chosen):
             raise InputError(f"layers must be distinct and from {there.start} to {taxi.n_layers}, not {list(chosen)}")
-        return cls(taxi.identity(), taxi.model.width, Place(site, chosen))
+        return cls(taxi.identity(), math.prod(shape_at(site, taxi.model)), Place(site, chosen))
+
+    @classmethod
+    def of_every_layer(cls, taxi: Taxi, site: str) -> "Source":
+        """For arrays that are indexed by layer from 0, whatever the site."""
+        return dataclasses.replace(cls.of(taxi, None, site), padded=site != "resid_post")
+
+    def by_layer(self, tree: Any, axis: int = 0) -> Any:
+        """Arrays with an entry for each of the layers along `axis`, as the rows that its object holds."""
+        if not self.padded:
+            return tree
+        return jax.tree.map(lambda x: np.insert(x, 0, 0, axis=axis), tree)
 
 
 class Fitted(Pytree):
@@ -41,19 +56,18 @@ class Fitted(Pytree):
 
     @property
     def layers(self) -> Int[np.ndarray, "layers"]:
-        """One for each row of its arrays."""
         return np.array(self.source.place.layers)
 
     def row(self, layer: Layer) -> Layer:
         """Where its arrays hold this layer."""
-        layers = self.source.place.layers
-        if layers == tuple(range(len(layers))):
+        layers, first = self.source.place.layers, int(self.source.padded)
+        if layers == tuple(range(first, first + len(layers))):
             return layer
         if is_traced(layer):
-            return jnp.argmax(jnp.array(layers) == layer)
+            return first + jnp.argmax(jnp.array(layers) == layer)
         if layer not in layers:
             raise InputError(f"the {type(self).__name__} was fitted at layers {list(layers)}, not {layer}")
-        return layers.index(layer)
+        return first + layers.index(layer)
 
     def transferred(self, taxi: Taxi, *, layers: Integers | None = None, site: str | None = None) -> Self:
         """The same arrays, to be used on purpose on another model or map, or at other layers or another site."""
@@ -64,16 +78,15 @@ class Fitted(Pytree):
             )
         if len(source.place.layers) != len(self.layers):
             raise InputError(f"it holds {len(self.layers)} layers, so layers= needs as many, one for each")
-        return self.replace(source=source)
+        return self.replace(source=dataclasses.replace(source, padded=self.source.padded))
 
     def require_for(self, taxi: Taxi, name: str | None = None) -> None:
         self._require(taxi.identity(), taxi, name)
 
     def _require(self, identity: Identity, taxi: Taxi, name: str | None = None) -> None:
-        if self.source.identity != identity:
-            other = "model than" if self.source.identity.map == identity.map else "map than that of"
+        if other := self.source.identity.differs_from(identity):
             raise InputError(
-                f"{name or f'the {type(self).__name__}'} was fitted on another {other} {taxi.card.name}; "
+                f"{name or f'the {type(self).__name__}'} was fitted on {other} {taxi.card.name}; "
                 "to use it there on purpose, call its transferred(taxi)"
             )
 

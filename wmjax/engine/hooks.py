@@ -5,20 +5,20 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
+from wmjax.engine.sites import BY_HEAD, LOGITS, SITES, layers_with
 from wmjax.engine.traced import Traced, is_data, trace
 from wmjax.errors import InputError
-from wmjax.model import Site
+from wmjax.model import Model
 from wmjax.pytree import Pytree, instances, is_traced, static, take
 from wmjax.rides import State
 
-PATTERN, LOGITS = "attn_pattern", "logits"
 PER_RIDE_ADVICE = "if it has an entry for each ride, wrap it in wm.per_ride"
 _TRANSFER = "to use it there on purpose, call its transferred(taxi, layers=, site=)"
 _NUMBERS = float, int, bool, "float", "int", "bool"
@@ -97,17 +97,19 @@ class Hook(Pytree):
     known: tuple[int, ...] | None = static(default=None, repr=False)  # `layers`, once they are compiled in
     traced: Traced | None = dataclasses.field(default=None, repr=False)  # `function`, once it is `bound`
     fitted_at: Place | None = static(default=None, repr=False)  # of the object that made it
-
-    sites: ClassVar[tuple[str, ...]] = get_args(Site)
+    chosen_heads: Any = None
+    shape: tuple[int, ...] = static(default=(), repr=False)  # of one token's activation, once it is `bound`
 
     def at(self, layer: Integers, site: str | None = None) -> Self:
-        """Layer L is the residual after L blocks, or what block L's attention or MLP adds to it."""
+        """Layer L is the residual after L blocks, or a site inside block L."""
         site = site or ("resid_post" if self.fitted_at is None else self.fitted_at.site)
-        if site not in self.sites:
-            raise InputError(
-                f"unknown site {site!r}; the sites of {type(self).__name__.lower()}s are {', '.join(self.sites)}"
-            )
+        if site not in SITES:
+            raise InputError(f"unknown site {site!r}; the sites are {', '.join(SITES)}")
         return self.replace(layers=integers("layer", layer), site=site, known=None)
+
+    def heads(self, which: Integers) -> Self:
+        """Only these heads, counted from 0. They are data, so they can be an axis of a sweep."""
+        return self.replace(chosen_heads=integers("heads", which))
 
     def placed_layers(self) -> Int[Array | np.ndarray, "n"]:
         if self.known is not None:
@@ -130,34 +132,48 @@ class Hook(Pytree):
         mine = map_per_ride(lambda marked: jax.eval_shape(_first_row, marked.values), self.settings)
         _require_single_numbers(self.function, mine)
         h, at = jax.ShapeDtypeStruct(shape, jnp.float32), At(State.shaped().node, State.shaped())
-        traced = trace(lambda h, at, settings: self.function(h, at, **settings), h, at, mine)
+        traced = trace(self._of_one_token, h, at, mine)
         # As a new object, a function with a derivative of its own never shares one that JAX has traced before.
         function = functools.partial(self.function) if traced.code.facts.own_derivative else self.function
         # The rest of the settings is in the trace now, and would only keep `jit` from seeing that two hooks are alike.
         data = [x for x in jax.tree.leaves(self.settings, is_leaf=_is_per_ride) if is_data(x) or _is_per_ride(x)]
-        return self.replace(function=function, traced=traced, settings={"data": data})
+        return self.replace(function=function, traced=traced, settings={"data": data}, shape=shape)
+
+    def _of_one_token(self, h: Array, at: At, settings: dict[str, Any]) -> Any:
+        """A fitted object takes the heads of a site as one vector."""
+        return self.function(h if self.fitted_at is None else h.reshape(-1), at, **settings)
 
     def call(self, h: Array, at: At) -> Any:
         assert self.traced is not None, "bound() comes first"
         return self.traced(h.astype(jnp.float32), at, self.settings)
 
-    def out_of_range(self, n_layers: int) -> Array | np.ndarray:
-        return (
-            (self.placed_layers() < (self.site != "resid_post")) | (self.placed_layers() > n_layers) | self._unfitted()
-        )
+    def out_of_range(self, model: Model) -> Array | np.ndarray:
+        """For each of its layers."""
+        return self._no_such_layer(model) | self._unfitted() | self._no_such_head(model).any()
+
+    def _no_such_layer(self, model: Model) -> Array | np.ndarray:
+        return (self.placed_layers() < layers_with(self.site, model).start) | (self.placed_layers() > model.n_layers)
+
+    def _no_such_head(self, model: Model) -> Array | np.ndarray:
+        heads = self.chosen_heads.values if isinstance(self.chosen_heads, PerRide) else self.chosen_heads
+        return np.zeros(0, bool) if heads is None or heads.dtype == bool else (heads < 0) | (heads >= model.n_heads)
 
     def _unfitted(self) -> Array | np.ndarray | bool:
         return self.fitted_at is not None and (self.placed_layers()[:, None] != np.array(self.fitted_at.layers)).all(1)
 
-    def require_within(self, n_layers: int) -> None:
+    def require_within(self, model: Model) -> None:
         if (fitted := self.fitted_at) and self.site != fitted.site:
             raise InputError(f"{self._maker} was fitted at {fitted.site}, not {self.site}; {_TRANSFER}")
+        if self.chosen_heads is not None and self.site not in BY_HEAD:
+            raise InputError(f"{self.site} has no heads; the sites that do are {', '.join(BY_HEAD)}")
+        if not is_traced(self.chosen_heads) and self._no_such_head(model).any():
+            raise InputError(f"a head is out of range: this model has heads 0 to {model.n_heads - 1}")
         if self.site == LOGITS or is_traced(layers := self.placed_layers()):
             return
-        for layer in layers[self.replace(fitted_at=None).out_of_range(n_layers)][:1]:
+        for layer in layers[self._no_such_layer(model)][:1]:
             raise InputError(
                 f"layer {layer} is out of range: this model has {self.site} at "
-                f"layers {int(self.site != 'resid_post')} to {n_layers}"
+                f"layers {layers_with(self.site, model).start} to {model.n_layers}"
             )
         if fitted and np.any(self._unfitted()):
             where = f"layers {list(fitted.layers)}, not {layers.tolist()}"
@@ -176,6 +192,10 @@ def _require_single_numbers(function: Callable[..., Any], settings: dict[str, An
 
 
 SomeHook = TypeVar("SomeHook", bound=Hook)
+
+
+def any_at(site: str, *hooks: Iterable[Hook]) -> bool:
+    return any(each.site == site for some in hooks for each in some)
 
 
 def listed(hooks: Iterable[SomeHook], kind: type[SomeHook]) -> tuple[SomeHook, ...]:

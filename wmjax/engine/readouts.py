@@ -11,7 +11,8 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from wmjax.engine.forward import Pass
-from wmjax.engine.hooks import LOGITS, PATTERN, At, Hook, over_tokens
+from wmjax.engine.hooks import At, Hook, over_tokens
+from wmjax.engine.sites import LOGITS, shape_at
 from wmjax.engine.traced import as_data, as_of_now
 from wmjax.errors import InputError
 from wmjax.model import Model
@@ -61,8 +62,6 @@ class Readout(Hook):
     outer: bool = static(default=False)
     first_words: int | None = static(default=None)
 
-    sites = (*Hook.sites, PATTERN)  # a pattern is (heads, positions): how much a token attends to each position
-
     def at_logits(self, *, actions_only: bool = False) -> Self:
         """Read the output logits, or more cheaply just the nine actions'. The result has no layer axis."""
         return self.replace(layers=None, known=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
@@ -78,9 +77,12 @@ class Readout(Hook):
 
     def bound_for(self, model: Model, state: State, n_positions: int) -> Self:
         """`bound`, and its label too, for tokens shaped like `state` in rides of `n_positions`."""
-        shapes = {LOGITS: (self.first_words or model.vocabulary,), PATTERN: (model.n_heads, n_positions)}
+        shape = (
+            (self.first_words or model.vocabulary,) if self.site == LOGITS else shape_at(self.site, model, n_positions)
+        )
+        chosen = shape if self.chosen_heads is None else (len(self.chosen_heads), shape[1])
         label = None if self.label is None else as_of_now(self.label, state)
-        return self.bound(shapes.get(self.site, (model.width,))).replace(label=label)
+        return self.bound(chosen).replace(label=label, shape=shape)
 
     def with_labels_of(self, state: State, source: tuple[Array, Array]) -> Self:
         """For tokens that were moved here from the places `source` in `state`."""
@@ -106,7 +108,8 @@ class Readout(Hook):
         else:
             layers, every = jnp.asarray(self.placed_layers()), result.activations[self.site]
             chosen = jnp.stack(every)[layers] if self.known is None else jnp.stack([every[at] for at in self.known])
-            chosen = jnp.where(_along(jnp.asarray(self.out_of_range(model.n_layers)), chosen), jnp.nan, chosen)
+            chosen = jnp.where(_along(jnp.asarray(self.out_of_range(model)), chosen), jnp.nan, chosen)
+            chosen = chosen if self.chosen_heads is None else chosen[..., self.chosen_heads, :]
             # One layer at a time: what a readout works through, such as a score for each intersection, can be large.
             by_layer = jax.lax.map(lambda each: one_layer(*each), (chosen, layers))
             values = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), by_layer)
@@ -138,10 +141,6 @@ def readout(function: Callable[..., Any]) -> Callable[..., Readout]:
         return Readout(function, settings)
 
     return make
-
-
-def reads(readouts: Sequence[Readout], site: str) -> bool:
-    return any(each.site == site for each in readouts)
 
 
 def read_all(readouts: Sequence[Readout], model: Model, result: Pass, state: State) -> list[Any]:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +12,22 @@ from jaxtyping import Array, Bool, Int
 
 from wmjax.draws import Seed, key_for, require_seed
 from wmjax.engine import nan_watch
+from wmjax.engine.binding import Hooks, bound, hooks_of, require_usable
 from wmjax.engine.edits import Edit
 from wmjax.engine.fitted import require_fitted_for
 from wmjax.engine.forward import forward
-from wmjax.engine.hooks import PATTERN
-from wmjax.engine.passes import Hooks, Prefix, bound, hooks_of, require_usable
+from wmjax.engine.passes import Prefix
 from wmjax.engine.policies import NO_WORD, Detour, Policy, Sample
-from wmjax.engine.readouts import Readout, Totals, read_all, reads
+from wmjax.engine.readouts import Readout, Totals, read_all
 from wmjax.engine.traced import as_of_now
 from wmjax.engine.unbatched import anywhere
 from wmjax.errors import InputError, require_between
-from wmjax.model import Model, Taxi
-from wmjax.model.attention import Pattern
+from wmjax.model import Taxi
+from wmjax.model.attention import Reweigh
 from wmjax.model.cache import Cache
 from wmjax.model.interface import Heads
 from wmjax.model.paged_cache import PagedCache
-from wmjax.pytree import Pytree, instances
+from wmjax.pytree import Pytree, instances, is_traced
 from wmjax.reductions import full_precision
 from wmjax.rides import END, N_ACTIONS, Outcome, Rides, State
 from wmjax.rides.state import start, step
@@ -74,10 +74,11 @@ def rollout(
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     hooks, rides = hooks_of(edits, readouts), prompts.rides if isinstance(prompts, Prefix) else prompts
     require_drivable(taxi, prompts, hooks, policy, max_moves, seed)
-    hooks = bound(taxi.model, hooks, (len(rides), 1), max_moves + 3)
+    _refuse_derivatives((taxi, prompts, hooks, policy))
+    taxi, hooks = bound(taxi, hooks, (len(rides), 1), max_moves + 3)
     logits, key = jax.ShapeDtypeStruct((taxi.model.vocabulary,), jnp.float32), jax.eval_shape(jax.random.key, 0)
     policy = as_of_now(Sample() if policy is None else policy, logits, State.shaped(), taxi.world, key)
-    driven = _rollout(taxi.anonymous(), prompts, hooks, policy, seed, max_moves)
+    driven = _rollout(taxi, prompts, hooks, policy, seed, max_moves)
     nan_watch.mark(driven.broken)
     return driven
 
@@ -100,6 +101,26 @@ def require_drivable(
         require_between("temperature", float(policy.temperature), 0, 1000)
 
 
+@jax.custom_jvp
+def _drawn_from(numbers: list[Array]) -> Array:
+    return jnp.zeros(())
+
+
+@_drawn_from.defjvp
+def _no_derivative(*_: Any) -> NoReturn:
+    raise InputError(
+        "rides are drawn, so they have no derivative. Differentiate wm.read or wm.branch on given rides; "
+        "to draw those here, give rollout its inputs through jax.lax.stop_gradient"
+    )
+
+
+def _refuse_derivatives(inputs: Any) -> None:
+    """JAX would give a silent zero for a share of arrivals."""
+    _drawn_from(
+        [leaf for leaf in jax.tree.leaves(inputs) if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)]
+    )
+
+
 class _Loop(Pytree):
     cursor: Int[Array, ""]  # the cache slot of the token in `state`
     state: State
@@ -112,9 +133,9 @@ class _Loop(Pytree):
 @full_precision()
 def _rollout(taxi: Taxi, prompts: Rides | Prefix, hooks: Hooks, policy: Policy, seed: Seed, max_moves: int) -> Driven:
     loop, first = _first_loop(taxi, prompts, max_moves), prompts.cursor if isinstance(prompts, Prefix) else 0
-    taxi = taxi.replace(model=taxi.model.prepare(loop.rides.goal))
+    taxi = taxi.prepared(loop.rides.goal)
     if hooks[1]:
-        shapes = jax.eval_shape(functools.partial(_read_token, taxi.model, hooks, 1), loop)[2]
+        shapes = jax.eval_shape(functools.partial(_read_token, taxi, hooks, 1), loop)[2]
         loop = loop.replace(readings=[_blank(each, max_moves + 3) for each in shapes])
     for end, block in _stages(max_moves + 2, taxi.longest_walk + 2):
         advance = functools.partial(_advance, taxi, hooks, policy, seed, max_moves, first + end)
@@ -146,18 +167,16 @@ def _run_stage(advance: Callable[[_Loop], _Loop], loop: _Loop, end: int, block: 
     return jax.lax.while_loop(lambda loop: anywhere(loop.state.live) & (loop.cursor < end), run_block, loop)
 
 
-def _read_token(model: Model, hooks: Hooks, n_slots: int, loop: _Loop) -> tuple[Array, list[Cache], list[Any]]:
-    edits, readouts = hooks
+def _read_token(taxi: Taxi, hooks: Hooks, n_slots: int, loop: _Loop) -> tuple[Array, list[Cache], list[Any]]:
     state = jax.tree.map(lambda field: field[:, None], loop.state)
 
-    def attention(layer: int, q: Heads, k: Heads, v: Heads) -> tuple[Heads, Pattern | None, Cache]:
+    def attention(layer: int, q: Heads, k: Heads, v: Heads, reweigh: Reweigh) -> tuple[Heads, Cache]:
         cache, where = loop.cache[layer - 1].written(loop.cursor, k, v), (loop.cursor, state.position)
-        used = cache.first(n_slots)
-        pattern = used.pattern(q, *where, loop.rides.tokens.shape[1]) if reads(readouts, PATTERN) else None
-        return used.attend(q, *where), pattern, cache
+        used, n_positions = cache.first(n_slots), loop.rides.tokens.shape[1]
+        return used.attend_reweighed(q, *where, reweigh, n_positions) if reweigh else used.attend(q, *where), cache
 
-    result = forward(model, state, attention, edits)
-    return model.unembed(result.last[:, 0]), result.kept, read_all(readouts, model, result, state)
+    result = forward(taxi, state, attention, *hooks)
+    return taxi.model.unembed(result.last[:, 0]), result.kept, read_all(hooks[1], taxi.model, result, state)
 
 
 def _advance(taxi: Taxi, hooks: Hooks, policy: Policy, seed: Seed, max_moves: int, n_slots: int, loop: _Loop) -> _Loop:
@@ -165,7 +184,7 @@ def _advance(taxi: Taxi, hooks: Hooks, policy: Policy, seed: Seed, max_moves: in
         return policy(logits, state, taxi.world, key_for(seed, "drive", state.ride_seed, state.position))
 
     state, rides, slot, rows = loop.state, loop.rides, loop.state.position + 1, jnp.arange(len(loop.rides))
-    logits, cache, values = _read_token(taxi.model, hooks, n_slots, loop)
+    logits, cache, values = _read_token(taxi, hooks, n_slots, loop)
     given = slot < rides.length  # a longer prompt is fed along with the others' own moves
     chosen = jnp.where(jnp.isnan(logits[:, :N_ACTIONS]).any(axis=1), NO_WORD, jax.vmap(choose)(logits, state))
     token = jnp.where(given, rides.tokens[rows, slot], chosen)

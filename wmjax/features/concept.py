@@ -107,7 +107,7 @@ class Probe(Decoder):
             return values.reshape(len(values), -1).astype(float)  # type: ignore[attr-defined]
         rows, shares = self.kind.rows("the value", np.asarray(values)), self.arms.mean
         if isinstance(self.kind, Class):
-            seen = np.flatnonzero(shares[0, 0]) if isinstance(shares, np.ndarray) else np.arange(shares.shape[-1])
+            seen = np.flatnonzero(shares[-1, 0]) if isinstance(shares, np.ndarray) else np.arange(shares.shape[-1])
             for unseen in np.setdiff1d(rows, seen)[:1]:
                 raise InputError(f"class {unseen:g} never occurred in the rides that the probe was fitted on")
         return rows
@@ -194,7 +194,7 @@ def _move(h: Vector, at: At, *, fitted: Probe, value: Array | None, strength: fl
         if value is None:
             return -held
         code = fitted.kind.code(value, len(arm.mean))
-        known = code @ fitted.arms.mean[0, 0] > 0 if isinstance(fitted.kind, Class) else True
+        known = code @ fitted.arms.mean[-1, 0] > 0 if isinstance(fitted.kind, Class) else True
         return jnp.where(known, (code - arm.mean) @ arm.patterns, jnp.nan) - held
 
     real = change(0)

@@ -8,6 +8,7 @@ from wmjax.engine import At, Edit, Readout
 from wmjax.engine.edits import Vector
 from wmjax.engine.fitted import Fitted, Source
 from wmjax.engine.hooks import Integers
+from wmjax.engine.sites import BY_HEAD
 from wmjax.errors import InputError
 from wmjax.features.means import unit
 from wmjax.model import Taxi
@@ -28,6 +29,9 @@ class Contrast(Fitted):
     ) -> "Contrast":
         """From activations of `taxi`, which were read at these layers (by default all) and this site."""
         source = Source.of(taxi, layers, site)
+        positive, negative = (
+            x.reshape(*x.shape[:2], -1) if x.ndim == 4 and site in BY_HEAD else x for x in (positive, negative)
+        )
         shape = None, len(source.place.layers), source.width
         for name, states in {"positive": positive, "negative": negative}.items():
             require_shape(f"{name}, of (states, layers, width) for layers={list(source.place.layers)},", states, shape)

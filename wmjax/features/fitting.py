@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from wmjax.draws import Seed, generator_for
-from wmjax.engine import At, Totals, activations, readout
+from wmjax.engine import At, Totals, readout
 from wmjax.engine.fitted import Source
 from wmjax.errors import InputError, require_among, require_between
 from wmjax.features.concept import Arm, Probe
 from wmjax.features.kinds import KINDS, Class, KindName, Moments, Number
 from wmjax.features.labels import Census, Labelled, Labeller, OfStates, Over
 from wmjax.features.linear import penalised
-from wmjax.features.means import every_layer, random_subspace
+from wmjax.features.means import random_subspace, states_of
 from wmjax.model import Taxi
 from wmjax.pytree import stack
 from wmjax.rides import Rides
@@ -28,7 +28,7 @@ _ROUNDING = 1e-5  # a direction this much weaker than the strongest is an error 
 @readout
 def _with_codes(h: Float[Array, "width"], at: At, *, codes: Float[Array, "tokens codes"]) -> Float[Array, "joint"]:
     """Its outer product holds every first and second moment."""
-    return jnp.concatenate([jnp.ones(1), h, codes[at.state.position]])
+    return jnp.concatenate([jnp.ones(1), h.reshape(-1), codes[at.state.position]])
 
 
 def probe(
@@ -41,6 +41,7 @@ def probe(
     shuffle: Over | None = None,
     penalty: float = 1e-3,
     seed: Seed = 0,
+    site: str = "resid_post",
 ) -> Probe:
     """Fit `label(state)` at every layer, on the states after a move for which `where(state)` holds.
 
@@ -57,38 +58,39 @@ def probe(
         which = f"column {constant.argmax()} of " if census.shape else ""
         raise InputError(f"{which}the label is {census.mean[constant][0]:g} at every state, so there is nothing to fit")
     coding, shuffled = KINDS[kind](census.mean, census.deviation, census.shape), census.shuffle(shuffle, rng)
-    classes, layers = int(census.highest) + 1 if KINDS[kind] is Class else 0, every_layer(taxi)
+    classes, source = int(census.highest) + 1 if KINDS[kind] is Class else 0, Source.of_every_layer(taxi, site)
+    layers = source.place.layers
 
     def sums(part: Labelled) -> list[Totals]:
         both = [coding.code(each) for each in (part.labels, shuffled.of(part, rng))]
-        by_class = [activations().at(layers).total_by(part.as_classes(x[:, 0]), classes) for x in both if classes]
-        joint = _with_codes(codes=part.by_token(np.hstack(both)[:, : 0 if classes else None])).at(layers)
+        by_class = [states_of(source).total_by(part.as_classes(x[:, 0]), classes) for x in both if classes]
+        joint = _with_codes(codes=part.by_token(np.hstack(both)[:, : 0 if classes else None])).at(layers, site)
         return replay(taxi, part.rides, [joint.total_by(part.as_classes(0 * both[0][:, 0]), 1, outer=True), *by_class])
 
     add = functools.partial(jax.tree.map, np.add)
     joint, *by_class = functools.reduce(add, map(sums, labeller.parts(taxi, rides, KINDS[kind])))
-    products, width = joint.mean[0], taxi.model.width
-    for layer in np.flatnonzero(~np.isfinite(products).all(axis=(1, 2)))[:1]:
+    products, width = joint.mean[0], source.width
+    for layer in np.extract(~np.isfinite(products).all(axis=(1, 2)), layers)[:1]:
         raise InputError(f"{taxi.card.name} has activations at layer {layer} that are NaN or too large to square")
     rotation = random_subspace(rng, width, width)
 
-    def at_layer(layer: int) -> Arm:
-        both = _by_class(products[layer], by_class, layer) if classes else _by_regression(products[layer], width)
+    def in_row(row: int) -> Arm:
+        both = _by_class(products[row], by_class, row) if classes else _by_regression(products[row], width)
         real, control = (_arm(coding, each.replace(covariance=penalised(each.covariance, penalty))) for each in both)
         gain = np.linalg.norm(real.patterns) / max(float(np.linalg.norm(control.patterns)), 1e-30)
         return stack([real, control.replace(patterns=control.patterns * np.float32(gain)), _rotated(real, rotation)])
 
-    centre = products[:, 0, 1 : 1 + width].astype(np.float32)
-    return Probe(coding, centre, stack(map(at_layer, layers)), shuffled, labeller, source=Source.of(taxi))
+    centre, arms = products[:, 0, 1 : 1 + width].astype(np.float32), stack(map(in_row, range(len(layers))))
+    return Probe(coding, source.by_layer(centre), source.by_layer(arms), shuffled, labeller, source=source)
 
 
 def _centred(products: Float[np.ndarray, "joint joint"]) -> Float[np.ndarray, "joint-1 joint-1"]:
     return products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:])
 
 
-def _by_class(products: Float[np.ndarray, "joint joint"], by_class: list[Totals], layer: int) -> list[Moments]:
+def _by_class(products: Float[np.ndarray, "joint joint"], by_class: list[Totals], row: int) -> list[Moments]:
     def moments(each: Totals) -> Moments:
-        share, means = np.asarray(each.count / each.count.sum()), Totals(each.sum[:, layer], each.count).mean
+        share, means = np.asarray(each.count / each.count.sum()), Totals(each.sum[:, row], each.count).mean
         offsets = np.nan_to_num(means - products[0, 1:])
         return Moments(_centred(products), offsets.T * share, offsets, share)
 

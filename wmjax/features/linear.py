@@ -10,13 +10,13 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from wmjax.draws import Seed, key_for
-from wmjax.engine import activations
 from wmjax.engine.edits import Vector
 from wmjax.engine.fitted import Layer, Source
 from wmjax.engine.readouts import Label, labels_of
 from wmjax.engine.traced import as_data
 from wmjax.errors import InputError
 from wmjax.features.decoder import Decoder, intersection, require_classes
+from wmjax.features.means import states_of
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, stack, take
 from wmjax.reductions import full_precision
@@ -74,18 +74,20 @@ def softmax_probe(
     label: Label = intersection,
     classes: int | None = None,
     seed: Seed = 0,
+    *,
+    site: str = "resid_post",
 ) -> SoftmaxProbe:
     """Fit on as many of the rides as have 1 GiB of activations at one layer."""
-    classes, source = taxi.world.n_nodes if classes is None else classes, Source.of(taxi, layers)
+    classes, source = taxi.world.n_nodes if classes is None else classes, Source.of(taxi, layers, site)
     taxi.require_readable(rides)
-    rides = rides[: _HELD_BYTES // (4 * taxi.model.width * rides.tokens.shape[1])]
+    rides = rides[: _HELD_BYTES // (4 * source.width * rides.tokens.shape[1])]
     labels = np.asarray(labels_of(label, follow(taxi.world, rides)))
     require_classes((labels >= classes).sum(), classes)
     if labels.max() < 0:
         raise InputError("there is no state to fit: the label is negative at all of them")
 
     def fit(layer: int) -> Linear:
-        (states,) = replay(taxi, rides, [activations().at(layer)])
+        (states,) = replay(taxi, rides, [states_of(source).at(layer, site)])
         return _fit_softmax(states[labels >= 0, 0], labels[labels >= 0], seed, classes, steps=max(600, classes))
 
     return SoftmaxProbe(stack(map(fit, source.place.layers)), as_data(label), source=source)

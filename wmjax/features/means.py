@@ -5,7 +5,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from wmjax.engine import At, Edit, Totals, activations
+from wmjax.engine import At, Edit, Readout, Totals, readout
 from wmjax.engine.edits import Vector
 from wmjax.engine.fitted import Layer, Source
 from wmjax.engine.hooks import PerRide
@@ -49,6 +49,7 @@ class ClassMeans(Decoder):
 
     @classmethod
     def of(cls, totals: Totals, label: Label, source: Source) -> "ClassMeans":
+        totals = totals.replace(sum=source.by_layer(totals.sum, axis=1))
         centre = totals.sum.sum(axis=0) / totals.count.sum().clip(1)
         offsets = np.empty(totals.sum.swapaxes(0, 1).shape, np.float32)
         for layer, middle in enumerate(centre):  # all at once, the copies would take 10 GB for the paper's model
@@ -103,13 +104,25 @@ def every_layer(taxi: Taxi) -> range:
     return range(taxi.n_layers + 1)
 
 
-def diff_means(taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None) -> ClassMeans:
+@readout
+def _flat(h: Float[Array, "..."], at: At) -> Vector:
+    return h.reshape(-1)
+
+
+def states_of(source: Source) -> Readout:
+    """The activations that an object of this source is fitted on."""
+    return _flat().at(source.place.layers, source.place.site)
+
+
+def diff_means(
+    taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None, *, site: str = "resid_post"
+) -> ClassMeans:
     """Fit at every layer in one streamed pass. By default the classes are the intersections."""
-    classes = taxi.world.n_nodes if classes is None else classes
+    classes, source = taxi.world.n_nodes if classes is None else classes, Source.of_every_layer(taxi, site)
     capped = Partial(_capped, as_data(label), classes)
-    (totals,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(capped, classes + 1)])
+    (totals,) = replay(taxi, rides, [states_of(source).total_by(capped, classes + 1)])
     require_classes(totals.count[-1], classes)
-    return ClassMeans.of(take(totals, slice(classes)), label, Source.of(taxi))
+    return ClassMeans.of(take(totals, slice(classes)), label, source)
 
 
 def _capped(label: Label, most: int, state: State) -> Int[Array, "*shape"]:

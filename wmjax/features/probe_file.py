@@ -45,8 +45,9 @@ def read(path: Path, taxi: Taxi) -> tuple[Record, Arrays, Source]:
         raise InputError(f"{path}: damaged (its checksum differs)")
     if record["format"] == 1:
         record |= _source_in_format_1(arrays, taxi)
-    place = Place(record["site"], tuple(record["layers"]))
-    return record, arrays, Source(Identity(record["model"], record["map"]), arrays["centre"].shape[1], place)
+    identity = Identity(record["model"], record["map"], tuple(record["edits"]))
+    place, (n_rows, width) = Place(record["site"], tuple(record["layers"])), arrays["centre"].shape
+    return record, arrays, Source(identity, width, place, padded=n_rows > len(place.layers))
 
 
 def _source_in_format_1(arrays: Arrays, taxi: Taxi) -> Record:
@@ -55,7 +56,7 @@ def _source_in_format_1(arrays: Arrays, taxi: Taxi) -> Record:
     statics = ["float32", False] if isinstance(taxi.model, Transformer) else plain_statics(taxi.model)
     if model == checksum((taxi.model, _bytes(repr(statics)))):
         model = taxi.identity().model
-    return {"model": model, "map": world, "site": "resid_post", "layers": range(len(arrays["centre"]))}
+    return {"model": model, "map": world, "edits": [], "site": "resid_post", "layers": range(len(arrays["centre"]))}
 
 
 def _digest(text: str, arrays: Arrays) -> str:

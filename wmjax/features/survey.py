@@ -7,12 +7,12 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from wmjax.engine import At, activations, readout
+from wmjax.engine import At, readout
 from wmjax.engine.fitted import Source
 from wmjax.errors import Undefined
 from wmjax.features.compass import BINS, Compass, bearing_bin
 from wmjax.features.decoder import intersection
-from wmjax.features.means import ClassMeans, every_layer
+from wmjax.features.means import ClassMeans, states_of
 from wmjax.model import Taxi
 from wmjax.rides import END, Rides, State
 from wmjax.run import replay
@@ -69,8 +69,8 @@ def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
     return ()
 
 
-def survey(taxi: Taxi, rides: Rides) -> Survey:
-    n_nodes, states = taxi.world.n_nodes, activations().at(every_layer(taxi))
+def survey(taxi: Taxi, rides: Rides, *, site: str = "resid_post") -> Survey:
+    n_nodes, states = taxi.world.n_nodes, states_of(source := Source.of_every_layer(taxi, site))
     metres = taxi.world.metres if taxi.world.has_coordinates else np.zeros((n_nodes, 2))
     by_node, by_move, by_prompt_token, by_bin, visits, arrivals, products = replay(
         taxi,
@@ -85,8 +85,9 @@ def survey(taxi: Taxi, rides: Rides) -> Survey:
             states.total_by(_after_a_move, 1, outer=True),
         ],
     )
-    places = ClassMeans.of(by_node, intersection, source := Source.of(taxi))
-    covariance = products.mean[0] - np.einsum("li,lj->lij", places.centre, places.centre, dtype=float)
+    places = ClassMeans.of(by_node, intersection, source)
+    by_bin = by_bin.replace(sum=source.by_layer(by_bin.sum, axis=1))
+    covariance = source.by_layer(products.mean[0]) - np.einsum("li,lj->lij", places.centre, places.centre, dtype=float)
     compass = Compass.of(by_bin, visits.count.reshape(n_nodes, BINS), places, covariance)
     return Survey(
         places,

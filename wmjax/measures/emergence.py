@@ -19,6 +19,7 @@ def through_training(study: Study, only: Iterable[str] = ()) -> pd.DataFrame:
     layers |= dict(("street_read", each["read_layer"]) for each in final.details if "read_layer" in each)
     tables = {study.taxi.card.history["steps"]: final}
     for taxi in (checkpoint.load(folder, world=study.taxi.world) for folder in folders):
+        taxi = taxi.with_edits(study.taxi.edits) if study.taxi.edits else taxi
         if (step := taxi.card.history["steps"]) not in tables:
             tables[step] = indicators(Study(taxi, study.protocol, study.pairs, layers), only=only)
     return pd.concat([tables[step].assign(step=step) for step in sorted(tables)], ignore_index=True)

@@ -61,6 +61,7 @@ COLUMNS = (
     "recipe",
     "rides",
     "precision",
+    "edits",
     "details",
 )
 
@@ -75,6 +76,7 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
     for study, model in zip(studies, distinct_names(studies), strict=True):
         recipe = study.taxi.card.history.get("method")
         about = {"model": model, "recipe": recipe, "rides": study.data, "precision": study.taxi.precision}
+        about["edits"] = "; ".join(each["edit"] for each in study.taxi.edit_records()) or None
         for names, measure in MEASURES.items():
             if wanted & set(names):
                 with progress.doing(f"{model}: {names[0]}"):

@@ -87,7 +87,7 @@ def _trial(taxi: Taxi, batch: Scenes, places: ClassMeans, layer: Array, alpha: A
     (move,) = branch(taxi, batch.start, [top_token().at_logits(actions_only=True)], edits=[jump])
     h, state = take((batch.start.residuals[layer], batch.start.state), np.s_[:, None])
     change, size = (
-        jnp.linalg.norm(x[:, 0], axis=-1) for x in (jump.bound_for(taxi.model).apply(layer, h, state) - h, h)
+        jnp.linalg.norm(x[:, 0], axis=-1) for x in (jump.bound_for(taxi.model, 0).apply(layer, h, state) - h, h)
     )
     return {"success": move == batch.wanted, "dose": change / size}
 

@@ -1,5 +1,7 @@
 """Causal attention within rides that are read whole, and from a last token back to such a ride."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -8,7 +10,11 @@ from wmjax.model.interface import Heads
 from wmjax.rides import IMPOSSIBLE
 
 Pattern = Float[Array, "rides tokens heads positions"]
+BySlot = Float[Array, "rides heads slots"]
 Earlier = Float[Array, "rides heads slots head_width"]  # aligned on the right: the last slot is the previous token
+Reweigh = (
+    Callable[[Pattern], Pattern] | None
+)  # reads or edits the pattern; a weight on a later token counts for nothing
 
 _TILE = 128
 
@@ -23,12 +29,25 @@ def _visible(position: Int[Array, "rides tokens"]) -> Bool[Array, "rides 1 token
     return (behind >= 0) & (behind <= position[:, None, :, None])
 
 
+def attend_causally(
+    q: Heads, k: Heads, v: Heads, position: Int[Array, "rides tokens"], reweigh: Reweigh = None
+) -> Heads:
+    weights = _causal_weights(q, k, position)
+    if reweigh:
+        weights = jnp.where(_visible(position), reweigh(weights.swapaxes(1, 2)).swapaxes(1, 2), 0)
+    return _mixed(weights, v)
+
+
 @jax.jit  # traced once, not once a layer
-def attend_causally(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides tokens"]) -> tuple[Heads, Pattern]:
+def _causal_weights(q: Heads, k: Heads, position: Int[Array, "rides tokens"]) -> Float[Array, "rides heads q k"]:
     scores = _product("rqhd,rkhd->rhqk", q * q.shape[-1] ** -0.5, k)
-    weights = jax.nn.softmax(jnp.where(_visible(position), scores, IMPOSSIBLE))
+    return jax.nn.softmax(jnp.where(_visible(position), scores, IMPOSSIBLE))
+
+
+@jax.jit
+def _mixed(weights: Float[Array, "rides heads q k"], v: Heads) -> Heads:
     v = jnp.where(jnp.isfinite(v), v, 0)  # or a weight of zero would pass NaN on; its key still does, where it is seen
-    return _product("rhqk,rkhd->rqhd", weights, v), weights.swapaxes(1, 2)
+    return _product("rhqk,rkhd->rqhd", weights, v)
 
 
 def attend_in_training(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides tokens"]) -> Heads:
@@ -37,7 +56,7 @@ def attend_in_training(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides
     has_kernel = "cuda" in device.client.platform_version.lower() and float(device.compute_capability) >= 8
     # Past one tile of keys, the kernel may add up its gradients in an order that differs from run to run.
     if not (has_kernel and q.dtype == jnp.bfloat16 and head_width % 8 == 0 and max(n_tokens, head_width) <= _TILE):
-        return attend_causally(q, k, v, position)[0]
+        return attend_causally(q, k, v, position)
 
     def padded(x: Array) -> Array:
         return jnp.pad(x, [(0, 0), (0, -n_tokens % 8), *[(0, 0)] * (x.ndim - 2)])
@@ -46,22 +65,36 @@ def attend_in_training(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides
     return jax.nn.dot_product_attention(q, k, v, mask=_visible(position), implementation="cudnn")[:, :n_tokens]
 
 
-@jax.jit
 def attend_back(
-    q: Heads, k: Heads, v: Heads, keys: Earlier, values: Earlier, position: Int[Array, "rides 1"]
-) -> tuple[Heads, Pattern]:
+    q: Heads, k: Heads, v: Heads, keys: Earlier, values: Earlier, position: Int[Array, "rides 1"], reweigh: Reweigh
+) -> Heads:
     """One token a ride. Under `vmap` the earlier tokens are not copied, and the lanes share one matrix product."""
+    weights, n_slots = _weights_back(q, k, keys, position), keys.shape[2]
+    if reweigh:
+        weights = reweighed(reweigh, weights, n_slots, position, n_slots + 1)
+    return (_product("rhs,rhsd->rhd", weights[..., :-1], values) + weights[..., -1:] * v[:, 0])[:, None]
+
+
+@jax.jit
+def _weights_back(q: Heads, k: Heads, keys: Earlier, position: Int[Array, "rides 1"]) -> BySlot:
     query, n_slots = q[:, 0] * q.shape[-1] ** -0.5, keys.shape[2]
     visible = jnp.arange(n_slots) >= n_slots - position[..., None]
     scores = jnp.where(visible, _product("rhd,rhsd->rhs", query, keys), IMPOSSIBLE)
-    weights = jax.nn.softmax(jnp.concatenate([scores, (query * k[:, 0]).sum(axis=-1, keepdims=True)], axis=-1))
-    mixed = _product("rhs,rhsd->rhd", weights[..., :-1], values) + weights[..., -1:] * v[:, 0]
-    return mixed[:, None], by_position(weights, n_slots, position, n_slots + 1)
+    return jax.nn.softmax(jnp.concatenate([scores, (query * k[:, 0]).sum(axis=-1, keepdims=True)], axis=-1))
 
 
-def by_position(
-    weights: Float[Array, "rides heads slots"], cursor: int | Array, position: Int[Array, "rides 1"], n_positions: int
-) -> Pattern:
-    """From slots, in which every ride's newest token is at `cursor`, to each ride's own positions."""
-    slot = cursor - position[..., None] + jnp.arange(n_positions)
-    return jnp.where(slot <= cursor, jnp.take_along_axis(weights, slot.clip(max=cursor), axis=2), 0)[:, None]
+def reweighed(
+    reweigh: Callable[[Pattern], Pattern],
+    weights: BySlot,
+    cursor: int | Array,
+    position: Int[Array, "rides 1"],
+    n_positions: int,
+) -> BySlot:
+    """Every ride's newest token is in the slot `cursor`, but `reweigh` sees each ride's own positions."""
+
+    def moved(x: Array, source: Array, last: int | Array) -> Array:
+        return jnp.where((source >= 0) & (source <= last), jnp.take_along_axis(x, source, axis=2, mode="clip"), 0)
+
+    first_slot = cursor - position[..., None]
+    pattern = reweigh(moved(weights, first_slot + jnp.arange(n_positions), cursor)[:, None])[:, 0]
+    return moved(pattern, jnp.arange(weights.shape[2]) - first_slot, position[..., None])

@@ -1,12 +1,13 @@
 """The keys and values of one layer while rides are driven, and attention over them."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
-from wmjax.model.attention import Earlier, Pattern, by_position
+from wmjax.model.attention import Earlier, Pattern, reweighed
 from wmjax.model.interface import Heads
 from wmjax.pytree import Pytree
 from wmjax.rides import IMPOSSIBLE
@@ -53,9 +54,15 @@ class Cache(Pytree):
         mixed = (weights * self.values.reshape(*scores.shape, -1)).sum(axis=0)
         return (mixed / weights.sum(axis=0))[:, None]
 
-    def pattern(self, q: Heads, cursor: Cursor, position: Position, n_positions: int) -> Pattern:
-        weights = jax.nn.softmax(self._scores(q, self.keys, cursor, position), axis=0)
-        return by_position(jnp.moveaxis(weights, 0, 2), cursor, position, n_positions)
+    def attend_reweighed(
+        self, q: Heads, cursor: Cursor, position: Position, reweigh: Callable[[Pattern], Pattern], n_positions: int
+    ) -> Heads:
+        weights = jnp.moveaxis(jax.nn.softmax(self._scores(q, self.keys, cursor, position), axis=0), 0, 2)
+        weights = jnp.moveaxis(reweighed(reweigh, weights, cursor, position, n_positions), 2, 0)
+        return (weights[..., None] * self._loaded(self.values).reshape(*weights.shape, -1)).sum(axis=0)[:, None]
+
+    def _loaded(self, stored: Slots) -> Array:
+        return stored
 
     def _stored(self, new: Heads) -> Array:
         return new.astype(self.keys.dtype)

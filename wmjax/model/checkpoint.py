@@ -55,6 +55,8 @@ def overwrite(taxi: Taxi, folder: Path, *, optimizer: Any = None) -> None:
 def _write(taxi: Taxi, folder: Path, optimizer: Any, coordinates_sha256: str | None) -> None:
     if not isinstance(taxi.model, Transformer):
         raise InputError(f"{taxi.card.name} is not one of wmjax's transformers, so it cannot be saved")
+    if taxi.edits:
+        raise InputError(f"{taxi.card.name} has edits, which are code and cannot be saved; save the taxi without them")
     trees = {"weights": taxi.model.params, "optimizer": optimizer}
     try:
         manifest = {

@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,10 +19,19 @@ class Identity(NamedTuple):
 
     model: str
     map: str
+    edits: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: Model, world: World) -> "Identity":
-        return cls(json_checksum(description(model)), world.unfenced().fingerprint())
+    def of(cls, model: Model, world: World, edits: Iterable[str]) -> "Identity":
+        return cls(json_checksum(description(model)), world.unfenced().fingerprint(), tuple(edits))
+
+    def differs_from(self, later: "Identity") -> str | None:
+        """What was fitted on this may be used on `later` under further edits, as under those of one call."""
+        if self.map != later.map:
+            return "another map than that of"
+        if self.model != later.model:
+            return "another model than"
+        return None if self.edits == later.edits[: len(self.edits)] else "a model with other edits than"
 
 
 def description(model: Model) -> dict[str, Any]:

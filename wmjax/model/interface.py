@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.rides import State
 
-Site = Literal["resid_post", "attn_out", "mlp_out"]
+Site = Literal["resid_post", "q", "k", "v", "attn_pattern", "z", "attn_out", "resid_mid", "mlp_hidden", "mlp_out"]
 Residual = Float[Array, "rides tokens width"]
 Heads = Float[Array, "rides tokens heads head_width"]
 
@@ -15,7 +15,7 @@ Attend = Callable[[Heads, Heads, Heads], Heads]
 """Causal attention of (queries, keys, values). The engine supplies it, and with it the cache."""
 
 Tap = Callable[[Site, Residual], Residual]
-"""Called on what attention and the MLP add to the residual, so that the engine can edit and read it."""
+"""Called on an activation inside a block, so that the engine can edit and read it."""
 
 
 class Model(Protocol):
@@ -48,7 +48,10 @@ class Model(Protocol):
     def embed(self, state: State) -> Residual: ...
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
-        """Blocks count from 1. Each adds what `tap` returns for "attn_out", then for "mlp_out"."""
+        """Blocks count from 1. Each adds what `tap` returns for "attn_out", then for "mlp_out".
+
+        It may also tap "resid_mid" and "mlp_hidden". The engine finds the sites of the heads in `attend`.
+        """
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         """The logits of the `first` tokens, by default of all."""

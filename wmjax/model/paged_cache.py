@@ -41,7 +41,7 @@ class PagedCache(Cache):
             scores = self._scores(q, keys, cursor - page * _PAGE, position)
             new_top = jnp.maximum(top, scores.max(axis=0))
             weights, decay = jnp.exp(scores - new_top), jnp.exp(top - new_top)
-            mixed = mixed * decay[..., None, None] + fused_sum(weights[..., None, None] * _widened(values), axis=0)
+            mixed = mixed * decay[..., None, None] + fused_sum(weights[..., None, None] * self._loaded(values), axis=0)
             return new_top, total * decay + fused_sum(weights, axis=0), mixed
 
         nothing = jnp.zeros(self.keys.shape[1:3])
@@ -49,12 +49,11 @@ class PagedCache(Cache):
         _, total, mixed = jax.lax.fori_loop(0, cursor // _PAGE + 1, read_page, start)
         return (mixed / total[..., None, None]).reshape(q.shape)
 
+    def _loaded(self, stored: Slots) -> Array:
+        return (stored.astype(jnp.uint32) << 16).view(jnp.float32) if stored.dtype == jnp.uint16 else stored
+
     def _stored(self, new: Heads) -> Array:
         return new.astype(jnp.bfloat16).view(jnp.uint16) if self.keys.dtype == jnp.uint16 else super()._stored(new)
 
     def _products(self, query: Float[Array, "rides heads head_width"], keys: Slots) -> Scores:
-        return fused_sum(query.reshape(keys.shape[1:]) * _widened(keys), axis=3).sum(axis=3)
-
-
-def _widened(stored: Array) -> Array:
-    return (stored.astype(jnp.uint32) << 16).view(jnp.float32) if stored.dtype == jnp.uint16 else stored
+        return fused_sum(query.reshape(keys.shape[1:]) * self._loaded(keys), axis=3).sum(axis=3)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import ArrayLike, Bool, Int
 
 from wmjax.draws import Seed, number_of
 from wmjax.errors import InputError, require_among
@@ -40,6 +40,7 @@ class Taxi(Pytree):
     longest_walk: int = static()  # moves in its longest training ride: the scale of every protocol
     card: Card = static(default=Card())
     data: Dataset | None = static(default="random-walks")  # what it was trained on; None for a rides file
+    edits: tuple[Any, ...] = ()  # the engine's, which it applies in every pass; see `with_edits`
     original: Callable[[], Identity] | None = static(default=None, repr=False)  # see `recognisable`
 
     @classmethod
@@ -52,7 +53,7 @@ class Taxi(Pytree):
         if not isinstance(self.model, Transformer):
             raise InputError(f"{self.card.name} is not one of wmjax's transformers, so it has no untrained twin")
         card = Card(f"{self.card.name} (untrained)", {"seed": number_of(seed)})
-        return self.replace(model=self.model.replace(params=initial_params(self.model.arch, seed)), card=card)
+        return self.replace(model=self.model.replace(params=initial_params(self.model.arch, seed)), card=card, edits=())
 
     def baselines(self, seed: Seed = 0) -> tuple["Taxi", "Taxi"]:
         """Its untrained twin and the ideal driver: the floor and the ceiling."""
@@ -74,10 +75,12 @@ class Taxi(Pytree):
     @property
     def is_known(self) -> bool:
         """Whether it has an `identity`. Weights that are being traced do not say whose they are."""
-        return self.original is not None or not is_traced((self.model, self.world))
+        return self.original is not None or not is_traced(self)
 
     def identity(self) -> Identity:
-        return Identity.of(self.model, self.world) if self.original is None else self.original()
+        if self.original is not None:
+            return self.original()
+        return Identity.of(self.model, self.world, [each["sha256"] for each in self.edit_records()])
 
     def recognisable(self) -> "Taxi":
         """To be traced: it keeps its identity there."""
@@ -85,7 +88,21 @@ class Taxi(Pytree):
 
     def anonymous(self) -> "Taxi":
         """With only what a computation depends on, so that all models of one shape share a `jit`."""
-        return Taxi(self.model, self.world, self.longest_walk)
+        return Taxi(self.model, self.world, self.longest_walk, edits=self.edits)
+
+    def prepared(self, goals: Int[ArrayLike, "rides"]) -> "Taxi":
+        return self.replace(model=self.model.prepare(goals))
+
+    def with_edits(self, edits: Iterable[Any], name: str | None = None) -> "Taxi":
+        """A taxi whose every pass has these edits, before any others. It goes wherever a taxi does."""
+        given = tuple(edits) if isinstance(edits, Iterable) else (edits,)
+        for wrong in (each for each in given if not hasattr(each, "standing_in")):
+            raise InputError(f"edits must be a list of wm.Edit, but one is a {type(wrong).__name__}")
+        card = dataclasses.replace(self.card, name=name or f"{self.card.name} (edited)")
+        return self.replace(edits=self.edits + tuple(each.standing_in(self) for each in given), card=card)
+
+    def edit_records(self) -> list[dict[str, str]]:
+        return [each.record(self.model) for each in self.edits]
 
     def unfenced(self) -> "Taxi":
         """The same model, in a world where an illegal move does not end the ride."""

@@ -141,6 +141,7 @@ class Block(nn.Module):
             q, k = _rotate(q, position), _rotate(k, position)
         mixed = attend(*(x.astype(self.precision) for x in (q, k, v)))
         h += tap("attn_out", dense("attn_out", mixed.reshape(h.shape), arch.width, write_gain).astype(h.dtype))
+        h = tap("resid_mid", h)
 
         hidden = dense("mlp_in", _norm(arch, "mlp_norm")(h), arch.mlp_width * (1 if gpt2 else 2))
         if gpt2:
@@ -148,6 +149,7 @@ class Block(nn.Module):
         else:
             gate, up = jnp.split(hidden, 2, axis=-1)
             hidden = nn.silu(gate) * up
+        hidden = tap("mlp_hidden", hidden)
         return h + tap("mlp_out", dense("mlp_out", hidden, arch.width, write_gain).astype(h.dtype))
 
 
@@ -201,7 +203,7 @@ class Transformer(Pytree):
     @full_precision()
     def _logits(self, tokens: Int[Array, "rides tokens"]) -> Float[Array, "rides tokens vocabulary"]:
         positions = jnp.indices(tokens.shape)[1]
-        return self.unembed(self.last_residual(tokens, positions, lambda *inputs: attend_causally(*inputs)[0]))
+        return self.unembed(self.last_residual(tokens, positions, attend_causally))
 
     def last_residual(
         self,

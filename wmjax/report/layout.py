@@ -69,6 +69,7 @@ def _indicators(table: pd.DataFrame) -> Layout:
     notes = [
         f"{row.model}: {'' if pd.isna(row.recipe) else f'trained with {row.recipe}; '}"
         f"{'ran in bfloat16; ' if row.precision == 'bfloat16' else ''}"
+        f"{'' if pd.isna(edits := getattr(row, 'edits', None)) else f'edited by {edits}; '}"
         f"measured on {row.rides.replace('-', ' ')}."
         for row in firsts
     ]

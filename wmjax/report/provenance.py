@@ -41,6 +41,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
         {
             "name": study.taxi.card.name,
             **description(study.taxi.model),
+            **({"edits": study.taxi.edit_records()} if study.taxi.edits else {}),
             "precision": study.taxi.precision,
             "world_sha256": study.taxi.world.fingerprint(),
             "coordinates_sha256": checksum(study.taxi.world.lat_lon),

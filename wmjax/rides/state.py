@@ -110,3 +110,9 @@ def outcomes(world: World, rides: Rides) -> Int[Array, "rides"]:
 def count_outcomes(outcome: Int[Array | np.ndarray, "rides"]) -> dict[str, int]:
     counts = np.bincount(np.asarray(outcome), minlength=len(Outcome))
     return {"rides": len(outcome)} | {kind.name.lower(): int(counts[kind]) for kind in Outcome}
+
+
+def last_position(state: State) -> Int[Array, "rides"]:
+    """A ride whose last move is its first illegal one has failed from the state before. One that goes on is read on."""
+    n_read, n_live = state.read.sum(axis=1), state.live.sum(axis=1)
+    return (n_read - 1 - (n_read == n_live + 1)).clip(0)

@@ -8,16 +8,18 @@ import jax
 import numpy as np
 
 from wmjax.draws import Seed
+from wmjax.engine.binding import Hooks, bound, hooks_of, require_usable
 from wmjax.engine.edits import Edit
-from wmjax.engine.hooks import PATTERN, per_ride_values
+from wmjax.engine.hooks import any_at, per_ride_values
 from wmjax.engine.nan_watch import ADVICE
-from wmjax.engine.passes import Hooks, Reading, bound, hooks_of, read_apart, read_in_twos, read_last, require_usable
+from wmjax.engine.passes import Reading, read_apart, read_in_twos, read_last
 from wmjax.engine.policies import Policy
-from wmjax.engine.readouts import Readout, Totals, reads
+from wmjax.engine.readouts import Readout, Totals
 from wmjax.engine.rollout import Driven, default_max_moves, require_drivable, rollout
+from wmjax.engine.sites import PATTERN
 from wmjax.errors import InputError, require_between
 from wmjax.model import Taxi, Transformer
-from wmjax.pytree import n_bytes
+from wmjax.pytree import is_traced, n_bytes
 from wmjax.rides import Rides
 from wmjax.run import seating
 from wmjax.run.batches import Crew
@@ -27,7 +29,7 @@ _CPU_RIDES, _CPU_TOKENS = 256, 2048
 _FEW_CPU_RIDES, _CPU_CACHE_BYTES = 64, 2**25  # enough, if their cache then fits in the processor's
 _FEW_ROWS, _COPIED_BYTES = 32, 2**29  # up to here, a batch gains by its own transposed copy of the weights
 
-Reader = Callable[[Taxi, Rides, Hooks], Reading]
+Reader = Callable[[Taxi, Hooks, Rides], Reading]
 
 
 def drive(
@@ -44,7 +46,7 @@ def drive(
     """`rollout` for any number of rides. The results are NumPy arrays, in the prompts' order."""
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     hooks = hooks_of(edits, readouts)
-    _require_runnable(taxi, prompts, batch_size)
+    _require_runnable(taxi, prompts, (hooks, policy), batch_size)
     require_drivable(taxi, prompts, hooks, policy, max_moves, seed)
     prompts = jax.device_get(prompts)
     for row in np.flatnonzero(prompts.n_moves > max_moves)[:1]:
@@ -71,7 +73,7 @@ def replay(
 ) -> list[Any]:
     """`read` for any number of rides: one NumPy value for each readout."""
     hooks = hooks_of(edits, readouts)
-    in_twos = isinstance(taxi.model, Transformer) and not reads(hooks[1], PATTERN)
+    in_twos = isinstance(taxi.model, Transformer) and not any_at(PATTERN, taxi.edits, *hooks)
     values = _replay(taxi, rides, hooks, batch_size, read_apart, in_twos)
 
     def widened(x: Any) -> Any:
@@ -89,7 +91,12 @@ def replay_last(
     return _replay(taxi, rides, hooks_of(edits, readouts), batch_size, read_last, in_twos=False)
 
 
-def _require_runnable(taxi: Taxi, rides: Rides, batch_size: int | None) -> None:
+def _require_runnable(taxi: Taxi, rides: Rides, settings: Any, batch_size: int | None) -> None:
+    if is_traced((taxi, rides, settings)):
+        raise InputError(
+            "drive, replay and replay_last run on the host. Under grad, jit or vmap, use wm.read, or wm.fork and "
+            "wm.branch; wm.rollout drives there, but has no derivative"
+        )
     taxi.require_readable(rides)
     require_between("the batch size", 1 if batch_size is None else batch_size, 1, 2**24)
 
@@ -105,12 +112,12 @@ def _drive(max_moves: int, taxi: Taxi, prompts: Rides, settings: tuple[Any, ...]
 def _read(reader: Reader, taxi: Taxi, rides: Rides, hooks: Hooks) -> tuple[list[Any], Totals]:
     n_rides, n_tokens = rides.tokens.shape
     shape = n_rides, 1 if reader is read_last else n_tokens
-    values, n_broken = reader(taxi.anonymous(), rides, bound(taxi.model, hooks, shape, n_tokens))
+    values, n_broken = reader(*bound(taxi, hooks, shape, n_tokens), rides)
     return values, Totals((), n_broken)
 
 
 def _replay(taxi: Taxi, rides: Rides, hooks: Hooks, batch_size: int | None, reader: Reader, in_twos: bool) -> Any:
-    _require_runnable(taxi, rides, batch_size)
+    _require_runnable(taxi, rides, hooks, batch_size)
     rides, model = jax.device_get(rides), taxi.model
     tokens_read = np.asarray(rides.n_read)
     unknown = (rides.tokens >= model.vocabulary) & (np.arange(rides.tokens.shape[1]) < tokens_read[:, None])

@@ -55,10 +55,12 @@ class Results:
             whole[cells, items] = values[name]
         self.done[cells, items] = True
 
-    def grid(self, precisions: Sequence[str]) -> Grid:
-        """`precisions` has one entry a model."""
-        shape, models = tuple(map(len, self.axes.values())), self.axes.get(CHECKPOINT, ["The model"])
-        notes = [f"{model} ran in {each}." for model, each in zip(models, precisions, strict=True) if each != "float32"]
+    def grid(self, runs: Sequence[Mapping[str, Any]]) -> Grid:
+        """`runs` has each model's `precision` and `edits`."""
+        shape, notes = tuple(map(len, self.axes.values())), []
+        for model, run in zip(self.axes.get(CHECKPOINT, ["The model"]), runs, strict=True):
+            notes += [f"{model} ran in {run['precision']}."] * (run["precision"] != "float32")
+            notes += [f"{model} was edited by {each['edit']}." for each in run.get("edits", ())]
         values = {name: x.reshape(*shape, *x.shape[1:]) for name, x in self.values.items()}
         return Grid(self.axes, values, tuple(notes), np.array(self.layout["units"]) if "units" in self.layout else None)
 
@@ -72,7 +74,7 @@ class Folder:
             manifest = FORMAT.read(path / MANIFEST)
             self.layout, self.settings = manifest["layout"], manifest["settings"]
 
-    def begin(self, model: int, layout: Layout, settings: dict[str, str]) -> None:
+    def begin(self, model: int, layout: Layout, settings: dict[str, Any]) -> None:
         """Record a model's settings, or refuse them if the folder has others."""
         stored = self.settings[model] if model < len(self.settings) else settings
         if other := [name for name in settings if stored.get(name) != settings[name]]:
@@ -136,4 +138,4 @@ def load_grid(folder: Path | str) -> Grid:
     if not results.done.all():
         why = f"{unusable[0].name} is damaged" if unusable else f"only {math.floor(100 * results.done.mean())}% is done"
         raise InputError(f"{folder}: {why}; run the sweep again to finish it")
-    return results.grid([each["precision"] for each in stored.settings])
+    return results.grid(stored.settings)

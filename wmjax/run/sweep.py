@@ -59,7 +59,7 @@ def sweep(
         require_between("rows", rows, 1, 2**24)
     sources: Any = models[CHECKPOINT].values if models else [taxi]
     labels = {name: axis.labels for name, axis in (models | own).items()}
-    items, results, precisions, maps = jax.device_get(items), None, [], set()
+    items, results, runs, maps = jax.device_get(items), None, [], set()
 
     with contextlib.ExitStack() as stack:
         folder = None if out is None else stack.enter_context(store.opened(Path(out)))
@@ -85,10 +85,10 @@ def sweep(
                 results.put(cells, item_rows, values)
                 if folder is not None:
                     folder.write(number, cells, item_rows, values)
-            precisions.append(model.precision)
+            runs.append(bound.about_the_model)
             del model, arrays, bound  # before the next one is loaded
     assert results is not None
-    return results.grid(precisions)
+    return results.grid(runs)
 
 
 def _units(items: Any) -> np.ndarray | None:

@@ -123,7 +123,7 @@ class BoundTrial:
         require_fitted_for(self._recognisable, (self.shared, self.looped))
         for hook in instances(Hook, (self.shared, self.looped)):
             if hook.layers is not None:
-                hook.require_within(self.taxi.n_layers)
+                hook.require_within(self.taxi.model)
         batch, cases = self._traced_prepare.result, {}
         for variant, extreme in itertools.product(self.variants, (np.min, np.max)):
             numbers = {name: value for name, value in variant.items() if np.isscalar(value)}
@@ -136,15 +136,18 @@ class BoundTrial:
             raise InputError("a sweep's trial must return the same names, shapes and types in every cell")
         return first
 
-    def settings(self, layout: store.Layout) -> dict[str, str]:
+    @functools.cached_property
+    def about_the_model(self) -> dict[str, Any]:
+        return {"precision": self.taxi.precision, "edits": self.taxi.edit_records()}
+
+    def settings(self, layout: store.Layout) -> dict[str, Any]:
         """All that decides the results. The trial is traced at one size, so that any batch size can go on."""
         prepare = self._traced_prepare
         traced = [prepare, *self._by_variant(lambda each: self._trace(self.taxi, prepare.result, self._cell(each)))]
         if any(each.code.facts.calls_python for each in traced):
             raise InputError("a trial that calls back into Python cannot be compared with a stored one; drop out=")
-        return {
+        return self.about_the_model | {
             "weights": self._recognisable.identity().model,
-            "precision": self.taxi.precision,
             "world": json_checksum([self.taxi.world.fingerprint(), digest(self.taxi.world)]),
             "items": digest(self.items),
             "axes": json_checksum([layout["axes"], digest(self.looped)]),

@@ -1,0 +1,109 @@
+"""The edits that come ready. They use the interface that users' own do."""
+
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from wmjax.engine.edits import Edit, Vector, edit
+from wmjax.engine.hooks import At, PerRide, per_ride
+from wmjax.engine.sites import PATTERN, layers_with, shape_at
+from wmjax.errors import InputError
+from wmjax.model import Model
+from wmjax.pytree import require_shape
+from wmjax.reductions import full_precision
+
+Directions = Float[ArrayLike, "*rank width"] | PerRide
+
+
+@edit
+def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
+    return h + strength * jnp.asarray(vector)
+
+
+def patch(
+    *,
+    vector: Vector | PerRide | None = None,
+    cache: Float[ArrayLike, "rides tokens layers ..."] | None = None,
+    strength: float | Array | PerRide = 1.0,
+) -> Edit:
+    """Replace the activation by `vector`, or by its like in `cache`; or move it part of the way.
+
+    A cache is `activations()` as `replay` returns them, with a row for each ride to be edited. It holds every
+    layer, or those of this edit in their order. Tokens past the end of the cache's ride are left as they are.
+    """
+    if (vector is None) == (cache is None):
+        raise InputError("patch takes either vector= or cache=")
+    if cache is None:
+        return Edit(patched, {"vector": vector, "strength": strength})
+    if (held := per_ride(cache).values).ndim < 4:
+        raise InputError(f"a cache has the shape (rides, tokens, layers, …), not {held.shape}")
+    n_tokens = held.shape[1] - held.any(axis=tuple(range(2, held.ndim)))[:, ::-1].argmax(
+        axis=1
+    )  # zeros follow a ride's end
+    return _Patch(from_cache, {"cache": PerRide(held), "n_tokens": PerRide(n_tokens), "strength": strength})
+
+
+def patched(h: Vector, at: At, *, vector: Vector, strength: float) -> Vector:
+    return (1 - strength) * h + strength * jnp.asarray(vector)
+
+
+def from_cache(h: Vector, at: At, *, cache: Array, n_tokens: Array, layers: Array, strength: float) -> Vector:
+    vector = cache[at.state.position, jnp.argmax(layers == at.layer)]
+    return jnp.where(at.state.position < n_tokens, patched(h, at, vector=vector, strength=strength), h)
+
+
+class _Patch(Edit):
+    def bound_for(self, model: Model, n_positions: int) -> Self:
+        cache, shape = self.settings["cache"].values, shape_at(self.site, model, n_positions)
+        n_held, every, own = cache.shape[2], np.array(layers_with(self.site, model)), self.placed_layers()
+        if self.site == PATTERN:  # its last axis is as long as the rides that it was read from
+            cache = jnp.pad(cache, [*[(0, 0)] * (cache.ndim - 1), (0, n_positions)])[..., :n_positions]
+        if cache.shape[3:] != shape:
+            raise InputError(f"the cache holds activations of shape {cache.shape[3:]}, and {self.site} has {shape}")
+        if n_held not in (len(own), len(every)):
+            raise InputError(
+                f"the cache holds {n_held} layers, and patch is placed at {len(own)}; "
+                f"give it all {len(every)}, or just those of its .at()"
+            )
+        settings = self.settings | {"cache": PerRide(cache), "layers": every if n_held == len(every) else own}
+        return Edit.bound_for(self.replace(settings=settings), model, n_positions)
+
+
+def clamp(
+    *,
+    directions: Directions,
+    value: Float[ArrayLike, "*rank"] | PerRide,
+    centre: Vector | float | PerRide = 0.0,
+    strength: float | Array | PerRide = 1.0,
+) -> Edit:
+    """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
+    return Edit(projection, {**_plane(directions, unit=True), "value": value, "centre": centre, "strength": strength})
+
+
+def project_out(
+    *, directions: Directions, centre: Vector | float | PerRide = 0.0, strength: float | Array | PerRide = 1.0
+) -> Edit:
+    """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
+    return Edit(projection, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
+
+
+@full_precision()
+def _plane(directions: Directions, unit: bool) -> dict[str, Any]:
+    """The directions with their pseudo-inverse, which is solved here and so not at every token."""
+    if isinstance(directions, PerRide):
+        return jax.tree.map(PerRide, jax.vmap(functools.partial(_plane, unit=unit))(jnp.asarray(directions.values)))
+    rows = jnp.atleast_2d(jnp.asarray(directions))
+    require_shape("directions", rows, (None, None))
+    if unit:
+        rows /= jnp.maximum(jnp.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    return {"directions": rows, "inverse": jnp.linalg.pinv(rows)}
+
+
+def projection(
+    h: Vector, at: At, *, directions: Array, inverse: Array, value: Array, centre: Array, strength: float
+) -> Vector:
+    return h + strength * (jnp.asarray(value) - (h - centre) @ directions.T) @ inverse.T
