@@ -44,7 +44,8 @@ def as_corpus(path, world):
         "Taxi rides, March 2026\n\nSecond try",
         "Rides from Monday to Friday",
         "Origin destination samples",
-        "Run 3 of the demo",
+        "The demo, after run 3",
+        "sep=;",
         "# 10 20 N end",
         "#seed 3\n# from here to there",
         "# origin goal",
@@ -77,6 +78,8 @@ def test_a_typo_in_the_first_ride_is_refused(tmp_path_factory, lines, place, typ
         "x y N end",
         "Times Square soho N E end",
         "Old Times Sq,soho",
+        "har lem soho",
+        "harlemsoho a long note",
     ],
 )
 def test_a_first_ride_with_both_ends_wrong_is_no_title(read, first):
@@ -116,18 +119,23 @@ def test_a_data_frame_gives_its_pairs_or_names_the_doubt(tmp_path_factory, names
     try:
         assert wm.format_rides(wm.read_pairs(path, NUMBERED), NUMBERED) == PAIRS
     except wm.InputError as error:
-        assert "may be" in str(error) or "a header needs 'origin' and 'goal'" in str(error)
+        assert "may be" in str(error) and "name every column in a header" in str(error)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("0,1\n10,20\n30,40", "row 1: '0,1' may be a header of column numbers or a pair"),
+        ("0\t1\n10\t20\n30\t40", "row 1: .* may be a header of column numbers"),
+        (",0,1\n0,10,20\n1,30,40", "row 1: ',0,1' may be a header of column numbers"),
+        ("0 1\n7 10 20\n3 30 40", "row 1: '0 1' may be a header of column numbers"),
         ('"origin" "goal"\n"7" 10 20\n"3" 30 40', "row 2: each row has one more cell than the header"),
         ('"origin" "goal" "moves"\n"1" 10 20 "N end"', "row 2: each row has one more cell than the header"),
         ("0,10,20,N,end\n1,30,40,S,end", "row 1: the first column of '0,10,20,N,end' may be an index or the origin"),
         ("trip pickup dropoff\n7 10 20\n3 30 40", "row 2: the first column"),
-        ("dropoff,pickup\n20,10", "row 1: 'dropoff,pickup' looks like a header"),
+        ("dropoff,pickup\n20,10", "row 1: .* 'dropoff,pickup' may be a typo, a header or a title"),
+        ("dropoff, pickup\n20, 10", "row 1: .* 'dropoff, pickup' may be a typo, a header or a title"),
+        ("Run 3 of the demo\n10 20", "row 1: .* may be a typo, a header or a title; .* start a title with #"),
     ],
 )
 def test_doubtful_columns_are_refused(read, text, message):
@@ -136,9 +144,8 @@ def test_doubtful_columns_are_refused(read, text, message):
             read(text, reader)
 
 
-def test_column_numbers_are_a_header_where_they_cannot_be_a_pair(read):
-    assert read(",0,1\n7,10,20\n3,30,40") == read("0,1\n10,20\n30,40", world=NUMBERED.subset(np.arange(1, 50))) == PAIRS
-    assert read(",0,1,2\n0,10,20,N E end\n1,30,40,S end", wm.read_rides) == RIDES
+def test_a_title_above_a_header_may_name_intersections(read):
+    assert read("Run 3 of the demo\n,origin,goal\n0,10,20\n1,30,40") == PAIRS
 
 
 @pytest.mark.parametrize(

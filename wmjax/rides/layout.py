@@ -1,11 +1,9 @@
 """Which lines of a rides or pairs file are rides, and which of their words are the origin, the goal and the moves."""
 
-import difflib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from wmjax.errors import InputError
 from wmjax.world import MOVES
@@ -27,36 +25,26 @@ _ENDS = {
     }.items()
 }
 _MOVES_COLUMN = re.compile(r"(move|action|direction)s?_?\d*|step_?\d+|route|path|end|…|\.\.\.")
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #N/A or #REF!
-_MARK_IT = "a header needs 'origin' and 'goal', and a title may start with #"
-_NAME_THEM = "name every column in a header, as in 'origin goal' or 'index origin goal'"
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|sep=$")  # a spreadsheet's 'sep=;', but not its #N/A or #REF!
+_CELLS = re.compile(r"[^\s,;|][,;|\t][^\s,;|]|^\S+[,;|] \S+$")  # as in 'a,b', but not in 'Rides, second try'
+_REMEDY = "name every column in a header, as in 'origin goal' or 'index origin goal', and start a title with #"
 
 Rows = Iterator[tuple[int, list[str]]]  # the number of each row, and its words
-
-
-class _Line(NamedTuple):
-    row: int
-    text: str
-    words: list[str]
 
 
 class Layout:
     """Of one file, for a world with these ids. With `pairs`, words after the goal mean nothing."""
 
     def __init__(self, path: Path, ids: Sequence[str], pairs: bool) -> None:
-        self.path, self.ids, self.pairs, self.node_of = path, ids, pairs, numbering(ids)
-        self._has_hashed_ids = any(name.startswith("#") for name in ids)
+        self.path, self.ids, self.pairs, self.node_of = path, tuple(ids), pairs, numbering(ids)
+        self._lower_ids = {usual_spelling(name).lower() for name in ids}
+        self._initials = {name[0] for name in ids} | set("0123456789")
 
-    def rows(self, lines: list[str]) -> Rows:
-        """Of a whole file."""
-        header, skipped = self._opening(lines)
-        if header is None or self._is_plain(header):
-            return self._plain_rows(lines[skipped:], 1 + skipped)
-        return self._table_rows(lines, header)
-
-    def rows_of_piece(self, lines: list[str], first_row: int) -> Rows:
-        """A piece is read without those before it, so no header can choose the columns."""
+    def rows(self, lines: list[str], first_row: int = 1, *, is_piece: bool = False) -> Rows:
+        """A piece of a file is read without those before it, so no header can choose its columns."""
         header, skipped = self._opening(lines) if first_row == 1 else (None, 0)
+        if header and not is_piece and not self._is_plain(header):
+            return self._table_rows(lines, header)
         if header:
             self._require_plain(header)
         return self._plain_rows(lines[skipped:], first_row + skipped)
@@ -64,127 +52,57 @@ class Layout:
     def _is_id(self, word: str) -> bool:
         return self.node_of(word) != UNKNOWN
 
-    def _are_ids(self, words: Sequence[str]) -> bool:
-        return len(words) == 2 and all(map(self._is_id, words))
-
-    def _is_ride(self, words: list[str]) -> bool:
-        return self._are_ids(words[:2]) and all(word in ACTIONS for word in words[2:])
-
     def _is_comment(self, words: list[str]) -> bool:
-        marked = words[0] == "#" if self._has_hashed_ids else _COMMENT.match(words[0])
-        return bool(marked) and not self._is_id(words[0])
+        return words[0] == "#" if "#" in self._initials else bool(_COMMENT.match(words[0]))
 
     def _opening(self, lines: list[str]) -> tuple[Header | None, int]:
         """The header, and how many lines stand above the first ride."""
-        top = [_Line(row, text, _words(text)) for row, text in enumerate(lines[:HEADER_WITHIN], start=1)]
-        top = [line for line in top if line.words]
-        uncommented = [line for line in top if not self._is_comment(line.words)]
-        if header := self._opening_header(top):
-            below = [line for line in uncommented if line.row > header.row]
-            if not self._is_title(header, below):
-                self._require_no_row_names(header, below)
-                return header, header.row
-        first = self._first_ride(uncommented)
-        if first:
-            above = [line for line in top if line.row < first.row]
-            self._require_no_index(above[-1:], [line for line in uncommented if line.row >= first.row])
-            if above and above[-1] in uncommented:
-                self._require_no_other_header(above[-1], first)
-        return None, first.row - 1 if first else 0
+        top = {row: words for row, words in enumerate(map(_words, lines[:HEADER_WITHIN]), start=1) if words}
+        body, header = {row: words for row, words in top.items() if not self._is_comment(words)}, None
+        for row, words in top.items():  # the last header counts: a title above it may speak of origins and goals too
+            has_moves = len(words) > 3 and set(words[2:]) <= ACTIONS.keys()
+            if row in body and (has_moves or any(map(self._is_id, words if header else words[:1]))):
+                break
+            header = _header(lines[row - 1], row) or header
+        if header and not self._is_prose(header, below := {row: body[row] for row in body if row > header.row}):
+            ends, rows = _columns(header)[0], [cells_of(lines[row - 1], header.separator) for row in below]
+            if rows and all(len(it) == len(header.names) + 1 and self._is_id(it[max(ends) + 1]) for it in rows):
+                cause = "each row has one more cell than the header, so its first may be an index, as R writes one"
+                raise self._error(min(below), f"{cause}; {_REMEDY}; {header.seen}")
+            return header, header.row
+        first = next((row for row in body if not self._is_title(lines[row - 1])), None)
+        if first is None:
+            return None, 0
+        above = next((lines[row - 1] for row in reversed(top) if row < first), "")
+        if doubt := self._doubt(above, lines[first - 1], [body[row] for row in body if row >= first]):
+            raise self._error(first, f"{doubt}; {_REMEDY}")
+        return None, first - 1
 
-    def _opening_header(self, top: list[_Line]) -> Header | None:
-        """The last header before the first ride: a title above it may speak of origins and goals too."""
-        header = None
-        for line in top:
-            if not self._is_comment(line.words):
-                if header is None and (numbered := self._numbered_header(line)):
-                    return numbered
-                has_moves = len(line.words) > 3 and all(word in ACTIONS for word in line.words[2:])
-                if has_moves or any(map(self._is_id, line.words if header else line.words[:1])):
-                    break
-            header = _named_header(line.text, line.row) or header
-        return header
-
-    def _numbered_header(self, line: _Line) -> Header | None:
-        """pandas heads its columns 0, 1, … and its index with nothing. Between spaces, '0 1' is a pair."""
-        for separator in SEPARATORS + " ":
-            cells = cells_of(line.text, separator)
-            index = list(itertools.takewhile(lambda cell: cell != "0", cells))
-            numbers = cells[len(index) :]
-            if len(numbers) < 2 or not _counts(numbers) or any(map(self._is_id, index)):
-                continue
-            if not index and separator == " ":
-                return None
-            if not index and self._are_ids(numbers[:2]):
-                raise self._error(
-                    line.row, f"{quoted(line.text)} may be a header of column numbers or a pair; {_NAME_THEM}"
-                )
-            names = ["index"] * len(index) + ["origin", "goal", *(f"move{number}" for number in numbers[2:])]
-            return Header(line.row, separator, names)
-        return None
-
-    def _is_title(self, header: Header, below: list[_Line]) -> bool:
+    def _is_prose(self, header: Header, below: dict[int, list[str]]) -> bool:
         """'Rides from Monday to Friday' reads as a header too, but the rides under it do not fit its columns."""
         ends, moves = _columns(header)
         fits = ends == [1, 0] or (ends == [0, 1] and bool(moves or len(header.names) == 2))
-        return header.separator == " " and not fits and 2 * sum(self._is_ride(it.words) for it in below) > len(below)
+        n_rides = sum(all(map(self._is_id, it[:2])) and set(it[2:]) <= ACTIONS.keys() for it in below.values())
+        return header.separator == " " and not fits and 2 * n_rides > len(below)
 
-    def _first_ride(self, lines: list[_Line]) -> _Line | None:
-        """A title is no attempt at a ride. A ride with a typo is one, and will be refused."""
-        sound = next((line for line in lines if self._are_ids(line.words[:2])), None)
-        if sound is None:
-            return lines[0] if lines else None
-        first = next(line for line in lines if line is sound or self._resembles_ride(line, sound))
-        for word in itertools.filterfalse(self._is_id, first.words[:2]):
-            raise self._error(first.row, f"unknown intersection {word!r}; if this row is no ride, {_MARK_IT}")
-        return first
+    def _is_title(self, line: str) -> bool:
+        """It could be neither a ride with a typo, nor a header whose unknown names put the goal first."""
+        words = _words(line)
+        names_an_id = any(usual_spelling(word).lower() in self._lower_ids for word in words[:3])
+        starts_like_ids = words[0].startswith(self.ids) or all(word[0] in self._initials for word in words[:2])
+        return not (names_an_id or starts_like_ids or words[-1] in ACTIONS or _CELLS.search(line.strip()))
 
-    def _resembles_ride(self, line: _Line, sound: _Line) -> bool:
-        ends, rest = line.words[:2], line.words[2:]
-        n_actions, has_notes = sum(word in ACTIONS for word in rest), self.pairs and not self._is_ride(sound.words)
-        if n_actions > 1 or n_actions == len(rest) > 0 or (len(rest) < 2 and any(map(self._is_id, line.words))):
-            return True
-        if any(map(self._is_id, ends)):
-            return has_notes or n_actions > 0
-        if any(any(map(self._is_id, cells)) for _, cells in _in_the_columns_of(sound, line)):
-            return True
-        return (has_notes or not rest) and all(map(self._resembles_id, ends))
-
-    def _resembles_id(self, word: str) -> bool:
-        return any(map(str.isdigit, word)) or bool(
-            difflib.get_close_matches(word.lower(), [name.lower() for name in self.ids], 1, cutoff=0.75)
-        )
-
-    def _require_no_index(self, above: list[_Line], body: list[_Line]) -> None:
-        """Three ids in each row are an index and a pair, or a pair and whatever follows it."""
-        if len(body) > 1 and _counts(body[0].words) and len(body[0].words) < len(body[1].words):
-            above, body = body[:1], body[1:]
-        if not all(self._are_ids(line.words[1:3]) and line.words[2] not in ACTIONS for line in body):
-            return
-        firsts = [usual_spelling(line.words[0]) for line in body]
-        is_counted = len(body) > 1 and (_counts(firsts) or _counts(["0", *firsts]))
-        is_headed = any(len(body[0].words) - len(_words(line.text.lstrip("#"))) in (0, 1) for line in above)
-        if is_counted or is_headed:
-            cause = f"the first column of {quoted(body[0].text)} may be an index or the origin"
-            raise self._error(body[0].row, f"{cause}; {_NAME_THEM}")
-
-    def _require_no_row_names(self, header: Header, below: list[_Line]) -> None:
-        """R starts each row with its name, for which the header has no cell."""
-        ends, rows = _columns(header)[0], [cells_of(line.text, header.separator) for line in below]
-        if rows and all(
-            len(row) == len(header.names) + 1 and self._are_ids([row[at + 1] for at in ends]) for row in rows
-        ):
-            cause = (
-                "each row has one more cell than the header, so its first may be an index (a row name) or the origin"
-            )
-            raise self._error(below[0].row, f"{cause}; {_NAME_THEM}; {header.seen}")
-
-    def _require_no_other_header(self, title: _Line, ride: _Line) -> None:
-        """Names that are unknown may put the goal first."""
-        for separator, names in _in_the_columns_of(ride, title):
-            if sum(map(bool, names)) > 1 and (f"{separator} " in title.text) == (f"{separator} " in ride.text):
-                cause = f"{quoted(title.text)} looks like a header, but does not say which column is the origin"
-                raise self._error(title.row, f"{cause}; {_MARK_IT}")
+    def _doubt(self, above: str, first: str, rides: list[list[str]]) -> str | None:
+        """Why the lines of a file with no header may not start with their origins and goals."""
+        has_three_ids = [len(it) > 2 and self._is_id(it[2]) and it[2] not in ACTIONS for it in rides]
+        # pandas heads its columns 0, 1, … Between spaces that is a pair, unless an index stands under it.
+        if _counts(rides[0], 0) and (set(first) & set(SEPARATORS) or set(has_three_ids[1:]) == {True}):
+            return f"{quoted(first)} may be a header of column numbers or a pair"
+        is_counted = any(_counts([words[0] for words in rides], start) for start in (0, 1))
+        if all(has_three_ids) and (is_counted or len(rides[0]) - len(_words(above.lstrip("#"))) in (0, 1)):
+            return f"the first column of {quoted(first)} may be an index or the origin"
+        unknown = next(itertools.filterfalse(self._is_id, rides[0][:2]), None)
+        return unknown and f"unknown intersection {unknown!r}, so {quoted(first)} may be a typo, a header or a title"
 
     def _places(self, header: Header) -> list[int]:
         """Of the origin, the goal and the moves."""
@@ -207,18 +125,15 @@ class Layout:
             raise self._error(header.row, f"{cause}, in that order")
 
     def _plain_rows(self, lines: list[str], first_row: int) -> Rows:
-        """Without blank rows, comments and headers."""
+        """Without blank rows, comments and headers. NumPy writes a header as a comment."""
         for row, line in enumerate(lines, first_row):
             if not (words := _words(line)):
                 continue
-            header = None if self._is_id(words[0]) else _named_header(line, row)
-            if not self._is_comment(words):
-                if header is None:
-                    yield row, words
-                else:
-                    self._require_plain(header)
-            elif header and len(header.names) <= 1 + sum(map(len, _columns(header))):  # with more words, it is prose
+            header = None if self._is_id(words[0]) else _header(line, row)
+            if header and (not self._is_comment(words) or _columns(header)[0] == [1, 0]):
                 self._require_plain(header)
+            elif not self._is_comment(words):
+                yield row, words
 
     def _table_rows(self, lines: list[str], header: Header) -> Rows:
         """Moves in the last column may run on past it."""
@@ -239,18 +154,11 @@ def _words(line: str) -> list[str]:
     return line.translate(_TO_SPACES).split()
 
 
-def _in_the_columns_of(ride: _Line, line: _Line) -> Iterator[tuple[str, list[str]]]:
-    """Each separator by which a line has as many cells as a ride, with those cells."""
-    for separator in SEPARATORS:
-        if len(cells := cells_of(line.text, separator)) == len(cells_of(ride.text, separator)) > 1:
-            yield separator, cells
+def _counts(words: list[str], start: int) -> bool:
+    return len(words) > 1 and all(usual_spelling(word) == str(number) for number, word in enumerate(words, start))
 
 
-def _counts(words: list[str]) -> bool:
-    return words == list(map(str, range(len(words))))
-
-
-def _named_header(line: str, row: int) -> Header | None:
+def _header(line: str, row: int) -> Header | None:
     return Header.parse(line.rstrip(), row, _ENDS, SEPARATORS) or Header.parse(line, row, _ENDS, " ")
 
 

@@ -45,7 +45,7 @@ def read_pairs(path: Path | str, world: World, has_word: Bool[np.ndarray, "nodes
 def parse_rides(path: Path, pieces: Iterable[tuple[int, str]], world: World) -> Rides:
     """`pieces` of the file are whole lines, each with the number of its first row."""
     layout = Layout(path, world.ids, pairs=False)
-    rows = (row for first_row, text in pieces for row in layout.rows_of_piece(text.split("\n"), first_row))
+    rows = (row for first_row, text in pieces for row in layout.rows(text.split("\n"), first_row, is_piece=True))
     return _rides(layout, rows, world)
 
 
