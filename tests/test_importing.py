@@ -107,6 +107,7 @@ def test_an_index_or_any_shard_stands_for_all_shards(model, tmp_path, name):
         ("last.ckpt", "state_dict", {}),
         ("epoch=3.ckpt", "state_dict", {}),
         ("ckpt.pt", "model_state_dict", {}),
+        ("best.pth", "net", {}),
     ],
 )
 def test_a_file_or_its_folder_is_read_with_the_config_beside_it(model, tmp_path, name, entry, options, dtype):
@@ -115,6 +116,18 @@ def test_a_file_or_its_folder_is_read_with_the_config_beside_it(model, tmp_path,
     for source in (tmp_path, tmp_path / name):
         leaves = jax.tree.leaves(assert_imports_as(model.float(), source).model)
         assert all(isinstance(leaf, jax.Array) and leaf.dtype == np.float32 for leaf in leaves)
+
+
+def test_a_choice_of_weights_that_no_name_settles_is_refused(model, tmp_path):
+    state = state_of(model)
+    averaged = {name: each + 1 for name, each in state.items()}
+    for content in ({"ema": averaged, "model": state}, state | {"ema": averaged}, {"model": {"a": 1}, "net": state}):
+        write(content, tmp_path / "best.pt")
+        assert_imports_as(model, tmp_path)
+    write({"net": state, "ema": averaged}, tmp_path / "best.pt")
+    refused(tmp_path, "has weights under both 'net' and 'ema'")
+    write(state, tmp_path / "latest.pth")
+    refused(tmp_path, "name the file of weights")
 
 
 def test_a_linked_file_is_read_with_the_config_beside_the_link(model, tmp_path):
@@ -304,6 +317,16 @@ def test_words_come_from_any_of_transformers_files(model, tmp_path):
         transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(tmp_path)
         assert tokenizer.get_vocab() == VOCABULARY | {"PAD": len(VOCABULARY)}
         assert_imports_as(model, tmp_path)
+
+
+@pytest.mark.parametrize(("in_world", "in_model"), [("é", "e\u0301"), ("e\u0301", "é")])
+def test_a_list_of_words_in_another_folder_may_spell_accents_either_way(model, tmp_path, in_world, in_model):
+    write(state_of(model), tmp_path / "model.safetensors")
+    expected = wm.import_model(tmp_path, WORLD).model(RIDE)
+    world = wm.World.build([name.replace("c", in_world) for name in WORLD.ids], WORLD.lat_lon, WORLD.next_node)
+    (tmp_path / "words").mkdir()
+    (tmp_path / "words/vocab.txt").write_text("\n".join(VOCABULARY).replace("c", in_model), encoding="utf-8")
+    np.testing.assert_array_equal(wm.import_model(tmp_path, world, tokenizer=tmp_path / "words").model(RIDE), expected)
 
 
 def test_a_tokenizer_that_would_give_a_ride_other_tokens_is_refused(model, tmp_path):

@@ -17,6 +17,7 @@ from wmjax.files import read_json_object, require_file
 _INDEXES = "model.safetensors.index.json", "pytorch_model.bin.index.json"
 # The first four are in the order that transformers tries them.
 _FILES = "model.safetensors", _INDEXES[0], "pytorch_model.bin", _INDEXES[1], "model.ckpt", "last.ckpt", "ckpt.pt"
+_OTHER_SUFFIXES = ".safetensors", ".pt", ".pth"
 _STATE_ENTRIES = "state_dict", "model_state_dict", "model", "module"
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 
@@ -71,7 +72,7 @@ def opened(source: Path) -> Iterator[Checkpoint]:
             if shard.suffix == ".safetensors":
                 tensors += _safetensors_in(shard)
             elif isinstance(pickled := files.enter_context(pickles.opened(shard)), dict):
-                tensors += _pickled_tensors_in(pickled)
+                tensors += _pickled_tensors_in(pickled, shard)
                 content |= pickled
         yield Checkpoint(path, config, content, tensors)
 
@@ -81,8 +82,10 @@ def _weights_in(folder: Path, config: dict[str, Any]) -> Path:
         raise InputError(f"{folder}: has a PEFT adapter (adapter_config.json); merge it into the weights first")
     if named := config.get("transformers_weights"):
         return _inside(folder, named)
-    checkpoints = list(folder.glob("*.ckpt"))
-    for path in [*map(folder.joinpath, _FILES), *(checkpoints if len(checkpoints) == 1 else [])]:
+    others = list(folder.glob("*.ckpt")) or [
+        path for path in folder.iterdir() if path.suffix in _OTHER_SUFFIXES and path.stem != "tokenizer"
+    ]
+    for path in [*map(folder.joinpath, _FILES), *(others if len(others) == 1 else [])]:
         if path.is_file():
             return path
     raise InputError(f"{folder}: has none of {', '.join(_FILES)}; name the file of weights")
@@ -125,10 +128,18 @@ def _safetensors_in(path: Path) -> Iterator[tuple[str, Any]]:
             yield name, _Safetensor(path, name, tuple(header.get_shape()), _FLOATS.get(header.get_dtype()))
 
 
-def _pickled_tensors_in(content: dict[Any, Any]) -> list[tuple[str, Any]]:
+def _pickled_tensors_in(content: dict[Any, Any], path: Path) -> list[tuple[str, Any]]:
     """A quantised weight is not a `Tensor`. It is known by its dotted name, and kept so that it is refused."""
-    state = next(filter(None, (_entry(content, name) for name in _STATE_ENTRIES)), content)
+    entries = [name for name in content if _has_weights(_entry(content, name))]
+    entries = [name for name in _STATE_ENTRIES if name in entries][:1] or ([] if _has_weights(content) else entries)
+    if len(entries) > 1:
+        raise InputError(f"{path}: has weights under both {entries[0]!r} and {entries[1]!r}; save one of them alone")
+    state = content[entries[0]] if entries else content
     return [(str(name), each) for name, each in state.items() if isinstance(each, pickles.Tensor) or "." in str(name)]
+
+
+def _has_weights(state: dict[Any, Any]) -> bool:
+    return any(str(name).endswith(".weight") and isinstance(each, pickles.Tensor) for name, each in state.items())
 
 
 def _entry(content: dict[Any, Any], name: str) -> dict[Any, Any]:

@@ -9,11 +9,12 @@ from jaxtyping import Int
 
 from wmjax import pickles
 from wmjax.errors import InputError
-from wmjax.files import read_json_object
+from wmjax.files import read_json_object, read_text
 from wmjax.model.importing.containers import Checkpoint
 from wmjax.rides import N_ACTIONS
 from wmjax.rides.text import ACTION_WORDS
 from wmjax.world import World
+from wmjax.world.intersections import UNKNOWN, numbering
 from wmjax.world.upstream import STREETS, world_of
 
 Words = dict[str, Any]  # word to id
@@ -21,18 +22,21 @@ Words = dict[str, Any]  # word to id
 _SPECIAL_WORD = re.compile(r"<.*>|\[.*\]")
 _SPACE_MARKS = "Ġ", "▁"  # how byte-level and SentencePiece tokenizers spell a space
 _MOST_ABSENT = 0.1
-_FILES = "tokenizer.json", "tokenizer.pt", "tokenizer.pkl", "vocab.json", "meta.pkl"
+_FILES = "tokenizer.json", "tokenizer.pt", "tokenizer.pkl", "vocab.json", "meta.pkl", "vocab.txt"
 
 
 def read_words(checkpoint: Checkpoint, given: Path | None, world: World) -> tuple[Path, Words]:
-    """From the file given, the checkpoint itself, or the first tokenizer beside it; and which file that was."""
+    """From the file or folder given, the checkpoint itself, or the first tokenizer beside it; and which file."""
     if given is None and checkpoint.tokenizer:
         return checkpoint.path, _pickled_words(checkpoint.tokenizer, checkpoint.path, world)
-    path = given or next(filter(Path.is_file, map(checkpoint.path.with_name, _FILES)), None)
+    place = given or checkpoint.path.parent
+    path = next(filter(Path.is_file, map(place.joinpath, _FILES)), None) if place.is_dir() else place
     if path is None:
-        raise InputError(f"{checkpoint.path}: has no vocabulary, nor {', '.join(_FILES)} beside it; give --tokenizer")
+        raise InputError(f"{place}: has no vocabulary (none of {', '.join(_FILES)}); give --tokenizer")
     if path.suffix.lower() == ".json":
         return path, _json_words(path, world)
+    if path.suffix.lower() == ".txt":  # a word on each line, as BERT's tokenizers save them
+        return path, {word: row for row, word in enumerate(read_text(path).splitlines())}
     with pickles.opened(path) as tokenizer:
         return path, _pickled_words(tokenizer, path, world)
 
@@ -66,7 +70,8 @@ def _json_words(path: Path, world: World) -> Words:
             words = {word: row for row, (word, _) in enumerate(words)}
         words |= {token["content"]: token["id"] for token in added}
         # Special tokens may have any name, and are often added with no row in the model.
-        unused = {token["content"] for token in added if token.get("special")} - {*ACTION_WORDS, *world.ids}
+        node_of, special = numbering(world.ids), {token["content"] for token in added if token.get("special")}
+        unused = {word for word in special - set(ACTION_WORDS) if node_of(word) == UNKNOWN}
         words = {str(word): row for word, row in words.items() if word not in unused}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a whole tokenizer ({type(error).__name__}: {error})") from None
@@ -82,6 +87,15 @@ def _prepends(processor: dict[str, Any] | None) -> bool:
         case {"processors": steps}:
             return any(map(_prepends, steps))
     return False
+
+
+def _spelled_as_in(world: World, row_of: Words) -> Words:
+    """An id may be in either Unicode form. Where a model has both, the world's own is the intersection."""
+    node_of, spelled = numbering(world.ids), dict(row_of)
+    for word in row_of:
+        if (node := node_of(word)) != UNKNOWN and world.ids[node] not in spelled:
+            spelled[world.ids[node]] = spelled.pop(word)
+    return spelled
 
 
 def embedding_rows(path: Path, row_of: Words, world: World, n_rows: int) -> Int[np.ndarray, "vocabulary"]:
@@ -100,6 +114,7 @@ def embedding_rows(path: Path, row_of: Words, world: World, n_rows: int) -> Int[
     if lacking := [word for word in ACTION_WORDS if word not in row_of]:
         raise InputError(f"{path}: has no word for {', '.join(lacking)}, so it is not a vocabulary of rides")
 
+    row_of = _spelled_as_in(world, row_of)
     numbered = all(name.isdigit() for name in world.ids)
     others = sorted(row_of.keys() - set(ours))
     strangers = [word for word in others if (word.isdigit() if numbered else not _SPECIAL_WORD.fullmatch(word))]
