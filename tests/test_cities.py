@@ -271,6 +271,25 @@ def test_osm_xml_gives_its_streets_for_cars(tmp_path, name, pack):
         wm.read_map(path)
 
 
+def test_the_narrowest_tag_of_a_way_says_how_cars_may_drive_it(tmp_path):
+    pytest.importorskip("osmnx")
+
+    def ways_of(tags):
+        road = "" if "highway" in tags else "highway=primary "
+        (tmp_path / "city.osm").write_bytes(osm_xml({"a bend b": road + tags, "c d": "highway=road"}))
+        return streets(wm.read_map(tmp_path / "city.osm")) & {"1 N 2", "2 S 1"}
+
+    for tags in ("junction=circular", "highway=motorway", "oneway=no oneway:motorcar=yes", "vehicle:backward=no"):
+        assert ways_of(tags) == {"1 N 2"}, tags
+    for tags in ("oneway:motor_vehicle=-1", "oneway=-1 motor_vehicle:forward=no", "junction=roundabout oneway=-1"):
+        assert ways_of(tags) == {"2 S 1"}, tags
+    for tags in ("junction=roundabout oneway=no", "oneway=alternating", "access=no motor_vehicle=yes"):
+        assert ways_of(tags) == {"1 N 2", "2 S 1"}, tags
+    assert not ways_of("access=yes vehicle=no")
+    with pytest.raises(wm.InputError, match="from '1' to '2': oneway is 'yes;no'"):
+        ways_of("oneway=yes;no")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

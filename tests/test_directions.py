@@ -48,6 +48,9 @@ def graphml(folder, ends=ENDS, kind=nx.MultiDiGraph, **columns):
         ({"direction": "Both/Forward/backward"}, WITH_BACKWARDS),
         ({"direction": "two-way/one-way/One way"}, RIGHT),
         ({"Type": "Undirected/Directed/Directed"}, RIGHT),
+        ({"flow": "2-way/1-way/1 way"}, RIGHT),
+        ({"arrow": "<->/->/<-"}, WITH_BACKWARDS),
+        ({"travel": "B/FT/FT"}, RIGHT),
         ({"trafDir": "B/FT/TF"}, WITH_BACKWARDS),
         ({"car_forward": "Primary/Trunk/2", "car_backward": "Primary/Forbidden/0", "bike_backward": "1/1/1"}, RIGHT),
         ({"oneway": "no/yes/yes", "lanes:forward": "1//", "oneway:bicycle": "/no/"}, RIGHT),
@@ -77,6 +80,10 @@ def test_a_direction_is_followed(tmp_path, source, columns, expected):
         ({"reverse_cost": "5/-1/-1"}, "reverse_cost is '5'"),
         ({"TRAFDIR": "T/W/A"}, "TRAFDIR is 'T'"),
         ({"lanes_ab": "1/1/1", "lanes_ba": "1/0/0"}, "lanes_ba is '1'"),
+        ({"ABLanes": "1/1/1", "BALanes": "1/0/0"}, "BALanes is '1'"),
+        ({"RIJRICHTNG": "B/H/H"}, "RIJRICHTNG is 'B'"),
+        ({"data": "{'oneway': False}/{}/{}"}, "data is .{'oneway': False}"),
+        ({"other_tags": 'none/x "oneway"=>"yes"/none'}, "other_tags is 'none'"),
         ({"class": "street/oneway/oneway"}, "class is 'street'"),
     ],
 )
@@ -112,11 +119,20 @@ def test_an_undirected_graph_that_lost_a_direction_is_refused(tmp_path):
         assert wm.read_map(path, two_way=True).n_streets == 6
 
 
-def test_a_default_of_graphml_counts(tmp_path):
+@pytest.mark.parametrize("domain", ["edge", "all"])
+def test_a_default_of_graphml_counts(tmp_path, domain):
     made = network([("a", "b"), ("b", "c", {"oneway": True}), ("b", "d", {"oneway": True})])
     made.graph["edge_default"] = {"oneway": False}
-    nx.write_graphml(made, tmp_path / "city.graphml")
-    assert streets(wm.read_map(tmp_path / "city.graphml")) == RIGHT
+    (path := tmp_path / "city.graphml").write_text("".join(nx.generate_graphml(made)).replace('"edge"', f'"{domain}"'))
+    assert streets(wm.read_map(path)) == RIGHT
+
+
+@pytest.mark.parametrize(("kind", "mark"), [(nx.Graph, "true"), (nx.Graph, "1"), (nx.DiGraph, "0")])
+def test_an_edge_that_departs_from_its_graph_is_refused(tmp_path, kind, mark):
+    path = graphml(tmp_path, kind=kind, name="x/y/z")
+    path.write_text(path.read_text().replace("<edge ", f'<edge directed="{mark}" ', 1))
+    with pytest.raises(wm.InputError, match=r"directed=\w+ edge found in"):
+        wm.read_map(path)
 
 
 def test_a_graph_with_an_edge_for_each_way_gains_none(tmp_path):

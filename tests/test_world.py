@@ -106,6 +106,7 @@ def test_a_bad_table_is_refused_by_file_and_row(tmp_path, change, message):
     [
         ("node.csv link.csv", "node_id y_coord x_coord", "from_node_id move to_node_id"),
         ("Nodes.CSV Edges.tsv", "nodeId Lat Lng", "fromNode Direction toNode"),
+        ("vertices.csv edges.txt", "id northing easting", "FNODE_ move TNODE_"),
         ("nodes.txt edges.txt", "osmid lat lon", "from_ move to"),
     ],
 )

@@ -17,11 +17,11 @@ Code = Mapping[str, int]  # what each value of a column means
 _YES, _NO = ["true", "yes", "t", "y", "1"], ["false", "no", "f", "n", "0"]
 _MERGED = ["[false,true]", "[true,false]"]  # OSMnx's, for a street made of several
 _TELLING = {  # in a column of any name, such as Gephi's 'Type'
-    **dict.fromkeys(["oneway", "directed", "unidirectional", "forward", "forwards"], FORWARDS),
+    **dict.fromkeys(["oneway", "1way", "directed", "unidirectional", "forward", "forwards", "->"], FORWARDS),
     **dict.fromkeys(["backward", "backwards", "reverse", "reversed"], BACKWARDS),
-    **dict.fromkeys(["twoway", "undirected", "bidirectional", "bothways", "bothdirections"], BOTH_WAYS),
+    **dict.fromkeys(["twoway", "2way", "undirected", "bidirectional", "bothways", "bothdirections", "<->"], BOTH_WAYS),
 }
-_WORDS = _TELLING | {"both": BOTH_WAYS, "ab": FORWARDS, "ba": BACKWARDS}
+_WORDS = _TELLING | {"both": BOTH_WAYS, "ab": FORWARDS, "ba": BACKWARDS, "<-": BACKWARDS}
 _ESRI = {"ft": FORWARDS, "tf": BACKWARDS, "b": BOTH_WAYS, "both": BOTH_WAYS}  # its N is closed, not "no"
 _GEOFABRIK = {"f": FORWARDS, "t": BACKWARDS, "b": BOTH_WAYS}
 _SIGNS = {"1": FORWARDS, "0": BOTH_WAYS, "-1": BACKWARDS}
@@ -40,17 +40,18 @@ class _Kind(NamedTuple):
 
 _ONE_COLUMN = [
     _Kind("(is)?(oneway|directed|unidirectional)", [_IS_ONE_WAY, _GEOFABRIK, _ESRI], "true, false or -1"),
-    _Kind("(is)?(twoway|bothways|bidirectional|bidir|undirected)", [_IS_TWO_WAY], "true or false"),
+    _Kind("(is)?(twoway|bothways|bidirectional|bidir?|undirected)", [_IS_TWO_WAY], "true or false"),
     _Kind("dir|direction|dirflag", [_WORDS | _SIGNS, _ESRI], "forward, backward or both (1, -1 or 0)"),
 ]
 _AHEAD, _BACK = (_Kind(f"(car)?{way}", [_IS_OPEN], "true or false") for way in ("(forward|fwd)", "(backward|bwd)"))
 _REVERSED = _Kind("(is)?(reversed?|flipped)", [_IS_REVERSED], "true or false")
 _ANY_OTHER = _Kind(  # its pattern is searched for in the name as written
-    r"(one|two|both|bi|[12]).?way|direct(ion|ed)|forward|backward|revers|contraflow|einbahn|richtung|sentido"
-    r"|dir(?![a-z])|(?<![a-z])(dir(of|trav)|(fwd|bwd|rev|rcost|ba|tf|ow|sens|against)(?![a-z]))",
+    r"(one|two|both|bi|[12]).?way|direct(ion|ed)|forward|backward|revers|contraflow|einbahn|richt[ui]?ng|sentido"
+    r"|dir(?![a-z])|(?<![a-z])(dir(of|trav)|(fwd?|bwd|rev|rcost|ba|tf|ow|senso?|against|mutual|symmetric)(?![a-z]))",
     [_WORDS, _ESRI],
     "forward, backward or both",
 )
+_PACKED = re.compile(r"""oneway["']\s*[:=]""")  # in a cell of several tags, as GDAL and networkx write one
 _MOST_CATEGORIES = 8  # a column with more values holds names, and a street may be called Forward
 _REMEDY = "give the streets' directions in a 'oneway' column alone, or pass --two-way"
 
@@ -162,9 +163,11 @@ def _named(pattern: str, edges: Table) -> list[tuple[str, list[str]]]:
 
 
 def _may_direct(name: str, cells: list[str]) -> bool:
-    values, words = set(cells) - {""}, re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    tells = len(values) <= _MOST_CATEGORIES and any(_value(cell) in (*_TELLING, "tf") for cell in values)
-    return tells or bool(values and re.search(_ANY_OTHER.names, words))
+    words, values = re.sub("(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z])", " ", name).lower(), set(cells) - {""}
+    if values and (re.search(_ANY_OTHER.names, words) or any(map(_PACKED.search, values))):
+        return True
+    codes = set(map(_value, values)) if len(values) <= _MOST_CATEGORIES else set()
+    return bool(codes & {*_TELLING, "tf"} or (len(codes) > 1 and _code(cells, _ANY_OTHER)))
 
 
 def _value(cell: str) -> str:

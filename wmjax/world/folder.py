@@ -16,15 +16,23 @@ from wmjax.world.table import Table, read_table
 
 NODES_FILE, EDGES_FILE = "nodes.csv", "edges.csv"
 # A world's own name comes first. GMNS has node.csv and link.csv.
-_NODES_FILES = [f"{stem}.{kind}" for kind in ("csv", "tsv", "txt") for stem in ("nodes", "node")]
+_NODES_FILES = [f"{stem}.{kind}" for kind in ("csv", "tsv", "txt") for stem in ("nodes", "node", "vertices")]
 _EDGES_FILES = [f"{stem}.{kind}" for kind in ("csv", "tsv", "txt") for stem in ("edges", "edge", "links", "link")]
 _ID = {"id": ("id", "osmid", "node", "node_id", "osm_id")}
 # Where OSMnx writes both pairs, `from` and `to` have the direction of travel.
 _ENDS = {
     column: [*(stem + suffix for suffix in ("", "_id", "_node", "_node_id") for stem in stems), *more]
     for column, stems, more in [
-        ("source", ("source", "from", "u", "src", "start"), ("node_start", "a_node", "init_node", "origin")),
-        ("target", ("target", "to", "v", "dst", "end"), ("node_end", "b_node", "term_node", "destination")),
+        (
+            "source",
+            ("source", "from", "u", "src", "start"),
+            ("node_start", "a_node", "init_node", "f_node", "origin", "orig"),
+        ),
+        (
+            "target",
+            ("target", "to", "v", "dst", "end"),
+            ("node_end", "b_node", "term_node", "t_node", "destination", "dest"),
+        ),
     ]
 }
 

@@ -19,8 +19,8 @@ Positions = dict[str, tuple[float, float]]
 COORDINATES = {
     "lat": ("lat", "latitude"),
     "lon": ("lon", "longitude", "lng", "long"),
-    "x": ("x", "x_coord", "x_coordinate"),
-    "y": ("y", "y_coord", "y_coordinate"),
+    "x": ("x", "x_coord", "x_coordinate", "easting"),
+    "y": ("y", "y_coord", "y_coordinate", "northing"),
 }
 UNKNOWN = -1
 _NOWHERE = np.nan, np.nan
@@ -83,7 +83,7 @@ def _lat_lon(nodes: Table, crs: str) -> Float[np.ndarray, "nodes 2"]:
                 raise
     if not crs:
         lat_lon = _x_y(nodes)[:, ::-1]
-    elif crs.lower() in ("metres", "meters"):
+    elif crs.lower() in ("metres", "meters", "metre", "meter", "m"):
         x_y = _x_y(nodes)
         lat_lon = on_equator(x_y - x_y.min(axis=0))
     else:

@@ -26,7 +26,9 @@ _FOR_CARS = {
     "living_street",
     "road",
 }
-_CLOSED = {"area": ("yes",), **dict.fromkeys(["access", "motor_vehicle", "motorcar"], ("no", "private"))}
+_ACCESS = "motorcar", "motor_vehicle", "vehicle", "access"  # the narrowest tag that a way has decides
+_ONE_WAY = *(f"oneway:{tag}" for tag in _ACCESS[:-1]), "oneway"
+_ONE_SIDE = {f"{tag}:{side}": oneway for tag in _ACCESS for side, oneway in [("backward", "yes"), ("forward", "-1")]}
 
 
 def read_place(name: str, *, two_way: bool = False) -> World:
@@ -62,17 +64,34 @@ def convert_place(name: str, two_way: bool) -> Conversion:
 def read_osm_xml(path: Path) -> "nx.Graph":
     """A file also holds footpaths, rivers and buildings. An intersection is where streets meet or one of them ends."""
     osmnx = _osmnx(f"{path}: is OpenStreetMap's OSM XML, and reading it")
-    with _set(osmnx.settings, useful_tags_way=["highway", "oneway", "junction", *_CLOSED], all_oneway=False):
-        graph = osmnx.graph_from_xml(path, simplify=False, retain_all=True)
-    streets = [edge for edge, tags in graph.edges.items() if _is_for_cars(tags)]
-    if not streets:
+    tags = ["highway", "junction", "area", *_ACCESS, *_ONE_WAY, *_ONE_SIDE]
+    with _set(osmnx.settings, useful_tags_way=tags, all_oneway=True):  # each way once, with its tags as they are
+        ways = osmnx.graph_from_xml(path, simplify=False, retain_all=True)
+    graph = type(ways)(**ways.graph)
+    graph.add_edges_from(street for way in ways.edges(data=True) if _is_for_cars(way[2]) for street in _streets(*way))
+    if not graph:
         raise InputError(f"{path}: is OSM XML with no streets for cars")
-    return osmnx.simplify_graph(graph.edge_subgraph(streets).copy(), edge_attrs_differ=["osmid"], remove_rings=False)
+    graph.add_nodes_from([(node, ways.nodes[node]) for node in graph])
+    return osmnx.simplify_graph(graph, edge_attrs_differ=["osmid"], remove_rings=False)
 
 
 def _is_for_cars(tags: Mapping[str, Any]) -> bool:
+    access = next(filter(None, map(tags.get, _ACCESS)), "yes")
     is_road = tags.get("highway", "").removesuffix("_link") in _FOR_CARS
-    return is_road and not any(tags.get(tag) in values for tag, values in _CLOSED.items())
+    return is_road and tags.get("area") != "yes" and access not in ("no", "private")
+
+
+def _streets(start: int, stop: int, tags: dict[str, Any]) -> list[tuple[int, int, dict[str, Any]]]:
+    """OSMnx alone would heed only `oneway` and roundabouts. An unknown value is passed on, and refused."""
+    if tags.get("oneway") in ("-1", "reverse", "T"):  # OSMnx has turned these round
+        start, stop, tags = stop, start, tags | {"oneway": "-1"}
+    is_implied = tags.get("junction") in ("roundabout", "circular") or tags["highway"] == "motorway"
+    said = [oneway for tag, oneway in _ONE_SIDE.items() if tags.get(tag) == "no"] + list(map(tags.get, _ONE_WAY))
+    oneway = next(filter(None, said), "yes" if is_implied else "no")
+    kept = {"osmid": tags["osmid"], "length": tags["length"], "oneway": "no"}
+    if oneway.lower() in ("no", "false", "0", "alternating", "reversible"):
+        return [(start, stop, kept), (stop, start, kept)]
+    return [(start, stop, kept | {"oneway": oneway})]
 
 
 def _osmnx(purpose: str) -> Any:

@@ -171,8 +171,7 @@ def _find_header(path: Path, lines: Sequence[str], required: Columns, optional: 
         return max(fitting, key=lambda each: (len(find_columns(each.names, optional)), -len(each.names)))
 
     def width(line: str) -> int:
-        splits = [cells_of(line, separator) for separator in SEPARATORS]
-        return max((len(cells) for cells in splits if sum(map(bool, cells)) > 1), default=0)
+        return max(sum(map(bool, cells_of(line, separator))) for separator in SEPARATORS)
 
     wanted = " and ".join(f"'{column}' (or {', '.join(names[1:3])})" for column, names in required.items())
     seen = f"the nearest is {quoted(max((line for _, line in filled), key=width))}" if filled else "it is empty"

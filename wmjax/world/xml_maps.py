@@ -8,7 +8,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 from wmjax.errors import InputError
@@ -17,7 +17,15 @@ from wmjax.world.conversion import Conversion
 from wmjax.world.networks import cause_of, convert_graph
 from wmjax.world.osm import read_osm_xml
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 MAX_XML_BYTES = 1024**3
+_GRAPHML_SPELLINGS = {  # networkx would pass over the first of each, and with it a street's direction
+    b' directed="0"': b' directed="false"',
+    b' directed="1"': b' directed="true"',
+    b' for="all"': b' for="edge"',  # it looks at this only to place a key's default
+}
 _UNPACKERS: dict[str, Callable[[Path, str], Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 
 
@@ -35,8 +43,6 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def convert_xml(path: Path, two_way: bool, crs: str | None) -> Conversion:
-    import networkx as nx
-
     require_file(path)
     fault = "not a whole GraphML file, nor OSM XML"
     with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
@@ -49,8 +55,7 @@ def convert_xml(path: Path, two_way: bool, crs: str | None) -> Conversion:
                     graph = read_osm_xml(path)
                 elif kind == "graphml":
                     fault = "not a whole GraphML file, or one that networkx cannot read"
-                    # Edges get new keys, since parallel ones with one id would be merged.
-                    graph = nx.read_graphml(io.BytesIO(content), str, lambda _: None, force_multigraph=True)
+                    graph = _read_graphml(content)
                 else:
                     raise InputError(f"{path}: is XML that starts with <{kind[:40]}>, not GraphML or OSM XML")
         except InputError:
@@ -58,6 +63,15 @@ def convert_xml(path: Path, two_way: bool, crs: str | None) -> Conversion:
         except Exception as error:  # the parsers pass on whatever a wrong key, type or encoding raises
             raise InputError(f"{path}: {fault} ({cause_of(error)})") from None
     return convert_graph(graph, path, two_way, crs)
+
+
+def _read_graphml(content: bytes) -> "nx.Graph":
+    import networkx as nx
+
+    for written, known in _GRAPHML_SPELLINGS.items():
+        content = content.replace(written, known)
+    # Edges get new keys, since parallel ones with one id would be merged.
+    return nx.read_graphml(io.BytesIO(content), str, lambda _: None, force_multigraph=True)
 
 
 def _content(path: Path, file: IO[bytes]) -> bytes:
