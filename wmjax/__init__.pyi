@@ -1,4 +1,4 @@
-from . import features, hosts, measures, report, runtime
+from . import circuits, features, hosts, measures, report, runtime
 from .engine import (
     At,
     Detour,
@@ -95,6 +95,7 @@ __all__ = [
     "add",
     "branch",
     "check_model",
+    "circuits",
     "clamp",
     "count_outcomes",
     "district",

@@ -252,6 +252,13 @@ class Transformer(Pytree):
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         return self._apply(Head(self.arch), "head", h, self.params["embedding"]["tokens"], first)
 
+    def unembed_as(self, h: Float[Array, "width"], part: Float[Array, "width"], first: int | None = None) -> Array:
+        """`unembed` of a part of `h`, with the final norm's scale held at that of `h`. It is affine in the part."""
+        norm = self.params["head"]["norm"]
+        h, part = (x - x.mean() if self.arch.form == "gpt2" else x for x in (h, part))
+        normed = part / jnp.sqrt(jnp.square(h).mean() + self.arch.norm_epsilon) * norm["scale"] + norm.get("bias", 0)
+        return self.head_rows[:first] @ normed
+
     def final_norm(self, h: Residual) -> Any:
         return _norm(self.arch, None).apply({"params": self.params["head"]["norm"]}, h)
 

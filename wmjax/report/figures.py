@@ -25,6 +25,7 @@ COLOURS = BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
     "#56B4E9",
 )
 GREY = "#777777"
+_MOST_ROWS, _MOST_COLUMNS = 48, 13  # of a heat map with a label in each
 _MARKERS = "os^Dv"
 _CONTROL_LINES = "--", ":", "-."
 _STYLE: Any = {
@@ -117,14 +118,25 @@ def curves(
         legend(ax, ncols=legend_columns)
 
 
-def heatmap(ax: Axes, table: pd.DataFrame, rows: str, columns: str, limits: tuple[float, float]) -> Any:
+def heatmap(
+    ax: Axes, table: pd.DataFrame, rows: str, columns: str, limits: tuple[float, float], diverging: bool = False
+) -> Any:
+    """Numbers are laid out in rising order, and words in the table's. A large map has neither digits nor every tick."""
     cells = table.pivot(index=rows, columns=columns, values="value")
-    image = ax.imshow(cells, vmin=limits[0], vmax=limits[1], aspect="auto")
-    for (row, column), value in np.ndenumerate(cells.to_numpy()):
-        ink = "black" if value > np.mean(limits) else "white"
-        ax.text(column, row, f"{value:z.2f}", ha="center", va="center", color=ink, fontsize=7)
-    ax.set_xticks(range(cells.shape[1]), [f"{value:g}" for value in cells.columns])
-    ax.set_yticks(range(cells.shape[0]), [f"{value:g}" for value in cells.index])
+    order = [table[name].unique() if pd.api.types.is_string_dtype(table[name]) else None for name in (rows, columns)]
+    cells = cells.reindex(index=order[0], columns=order[1])
+    colours = "RdBu_r" if diverging else None
+    image = ax.imshow(cells, vmin=limits[0], vmax=limits[1], aspect="auto", cmap=colours, interpolation="nearest")
+    if cells.shape[1] <= _MOST_COLUMNS and len(cells) <= _MOST_ROWS:
+        for (row, column), value in np.ndenumerate(cells.to_numpy()):
+            ink = "black" if np.mean(image.to_rgba(value)[:3]) > 0.42 else "white"
+            text = "" if np.isnan(value) else f"{value:z.2f}"
+            ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)
+    for axis, labels, most in ((ax.xaxis, cells.columns, _MOST_COLUMNS), (ax.yaxis, cells.index, _MOST_ROWS)):
+        places = range(0, len(labels), -(-len(labels) // most))
+        axis.set_ticks(places, [labels[at] if isinstance(labels[at], str) else f"{labels[at]:g}" for at in places])
+    if order[1] is not None:
+        ax.tick_params(axis="x", labelrotation=90)
     return image
 
 

@@ -70,7 +70,7 @@ def sweep(
                 raise InputError(f"{model.card.name} has another map than the checkpoints before it")
             arrays = dict(shared(model) if callable(shared) else shared or {})
             bound = BoundTrial(trial, prepare, model, items, arrays, own)
-            layout = store.layout_of(labels, bound.n_items, _units(items), bound.dry_run)
+            layout = store.layout_of(labels, bound.n_items, units_of(items), bound.dry_run)
             results = results or store.Results(layout)
             if layout != results.layout:
                 raise InputError(f"the trial's results for {model.card.name} have other shapes than those before")
@@ -91,7 +91,7 @@ def sweep(
     return results.grid(runs)
 
 
-def _units(items: Any) -> np.ndarray | None:
+def units_of(items: Any) -> np.ndarray | None:
     """The pairs of the first rides among the items, if any recur. Copies of one ride are independent draws of it."""
     for rides in instances(Rides, items)[:1]:
         pairs, unit = np.unique(rides.pair, return_inverse=True)
