@@ -185,7 +185,7 @@ def import_(
         source: A file of weights, or its folder. A config.json beside the weights is read too.
         world: The map that it was trained on.
         out: A new folder.
-        tokenizer: Its tokenizer.json, vocab.json, tokenizer.pt or meta.pkl, if that is not in or beside the checkpoint.
+        tokenizer: Its vocabulary, or a folder with one, if that is neither in the checkpoint nor beside it.
         heads: Its attention heads, if neither the checkpoint nor its config says.
         longest_walk: Moves in its longest training ride. By default the paper's 99.
         data: What it was trained on. By default the dataset that its folder is named after, or random walks.

@@ -127,7 +127,7 @@ def heatmap(
     cells = cells.reindex(index=order[0], columns=order[1])
     colours = "RdBu_r" if diverging else None
     image = ax.imshow(cells, vmin=limits[0], vmax=limits[1], aspect="auto", cmap=colours, interpolation="nearest")
-    if cells.shape[1] <= _MOST_COLUMNS and len(cells) <= _MOST_ROWS:
+    if cells.shape[1] <= _MOST_COLUMNS and len(cells) <= _MOST_ROWS and limits[1] >= 0.05:  # or all would read 0.00
         for (row, column), value in np.ndenumerate(cells.to_numpy()):
             ink = "black" if np.mean(image.to_rgba(value)[:3]) > 0.42 else "white"
             text = "" if np.isnan(value) else f"{value:z.2f}"
