@@ -122,7 +122,7 @@ def test_zeroing_a_head_equals_zeroing_its_weights_in_one_program(taxi, compiled
     rides, zero = ragged_prompts(taxi), wm.circuits.ablate(taxi, "z")
 
     def trial(taxi, rides, layer, head):
-        return {"logits": wm.read(taxi, rides, [LOGITS], edits=[zero.at(layer, "z").heads(head)])[0]}
+        return {"logits": wm.read(taxi, rides, [LOGITS], edits=[zero.at(layer).heads(head)])[0]}
 
     grid = wm.sweep(trial, taxi, rides, layer=range(1, LAYERS + 1), head=range(HEADS))
     assert compiled("wmjax_program") == 1
@@ -156,7 +156,7 @@ def test_a_wrong_choice_of_heads_or_depths_is_refused(taxi):
     rides, zero = ragged_prompts(taxi), wm.circuits.ablate(taxi, "z")
     wrong = {
         "heads 0 to 1": zero.heads(HEADS),
-        "mlp_out has no heads": zero.at(1, "mlp_out").heads(0),
+        "mlp_out has no heads": wm.circuits.ablate(taxi, "mlp_out").heads(0),
         r"table of heads has shape \(2,\)": zero.heads([True, False]),
         "True or False": zero.when(lambda state: state.depth),
         "would never act": zero.when(slice(50, None)),
@@ -215,7 +215,7 @@ def test_features_are_fitted_at_any_site(taxi, tmp_path, site):
 
 def test_an_edited_taxi_is_measured_under_its_edits_and_results_say_so(town, tmp_path):
     planted = wm.Taxi.planted(town)
-    lost = planted.with_edits([wm.circuits.ablate(planted, "mlp_out").at(3, "mlp_out")], name="lost")
+    lost = planted.with_edits([wm.circuits.ablate(planted, "mlp_out").at(3)], name="lost")
     studies = [wm.Study(each, wm.Protocol(budget=0.02)) for each in (planted, lost)]
     table = wm.report.measure_into(tmp_path, studies, only=["stress"])
     assert table.value[0] == 1 and table.value[1] < 0.1 and table.edits[1] == "zeroed at mlp_out 3"

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.engine import At, Edit, activations, edit
 from wmjax.engine.fitted import Fitted, Source
-from wmjax.engine.hooks import PerRide
+from wmjax.engine.hooks import PerRide, Place
 from wmjax.engine.sites import BY_HEAD, PATTERN, SITES, layers_with, shape_at
 from wmjax.errors import InputError, require_among
 from wmjax.model import Taxi
@@ -74,7 +74,7 @@ def ablate(taxi: Taxi, site: str = "z", mean_over: Rides | None = None) -> Edit:
     require_among("the site", site, SITES)
     layers = layers_with(site, taxi.model)
     if mean_over is None:
-        return zeroed().at(layers, site)
+        return zeroed().replace(fitted_at=Place(site, tuple(layers))).at(layers)  # so that `.at(3)` keeps the site
     if site == PATTERN:
         raise InputError("patterns of different lengths have no mean; ablate 'z', or resample")
     (totals,) = replay(taxi, mean_over, [activations().at(layers, site).total_by(_kind_of_token, _KINDS_OF_TOKEN)])

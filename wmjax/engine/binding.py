@@ -40,7 +40,7 @@ def require_usable(taxi: Taxi, rides: Rides, n_tokens: int, hooks: Hooks, tokens
         raise InputError(
             f"a ride of {n_tokens} tokens is past the context of {taxi.card.name}, which is {taxi.model.context}"
         )
-    require_fitted_for(taxi, hooks)
+    require_fitted_for(taxi, (taxi.edits, hooks))
     for hook in (*hooks[0], *hooks[1]):
         hook.require_within(taxi.model)
     require_one_per_ride(hooks, len(rides))

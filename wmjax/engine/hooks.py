@@ -181,7 +181,7 @@ class Hook(Pytree):
 
     @property
     def _maker(self) -> str:
-        return f"the {type(self.settings['fitted']).__name__}"
+        return f"the {type(self.settings.get('fitted', self)).__name__}"
 
 
 def _require_single_numbers(function: Callable[..., Any], settings: dict[str, Any]) -> None:
