@@ -1,6 +1,8 @@
 """The benchmarks run, their sides do the same work, and a side that does not is caught."""
 
+import contextlib
 import dataclasses
+import functools
 import importlib.util
 import json
 import shutil
@@ -10,10 +12,11 @@ import pandas as pd
 import pytest
 
 import wmjax as wm
-from experiments.benchmarks import checks, weights
+from experiments.benchmarks import checks, inputs, weights
+from experiments.benchmarks.circuits import circuits
 from experiments.benchmarks.compare import compare
 from experiments.benchmarks.results import LEAST_AGREEMENT
-from experiments.benchmarks.workloads import NOTHING, Answer, Shape, agreement
+from experiments.benchmarks.workloads import NOTHING, Answer, Shape, Workload, agreement
 from wmjax.cli import run_script
 from wmjax.training import held_out_kl
 
@@ -135,6 +138,36 @@ def test_the_training_benchmarks_peer_has_our_size_and_our_measure_of_kl(town, t
     assert peer_training._kl(model, task) == pytest.approx(
         held_out_kl(taxi, taxi.walks(512, split="held_out")), rel=1e-4
     )
+
+
+def test_the_grids_of_heads_are_those_of_plain_hooks(tmp_path):
+    flags = "--shape tiny --rides 4 --tokens 6 --seconds 0.001 --one-process"
+    run_script(circuits, ["--out", str(tmp_path), *flags.split()])  # which fails if TransformerLens disagrees
+    inputs.prepare_patching("tiny", 4, 6, tmp_path / "tiny")
+    rides = Workload.load(tmp_path / "tiny/patching.npz")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tiny")
+
+    def metric(shares):
+        """The counterfactuals are the batch's second half, and give each head of the first its share of theirs."""
+
+        def patch(share, module, x):
+            own, donated = x[0].chunk(2)
+            return torch.cat([own.lerp(donated, share.repeat_interleave(8)), donated])
+
+        with contextlib.ExitStack() as hooks:
+            for block, share in zip(model.transformer.h, shares.view(2, 2), strict=True):
+                hooks.enter_context(block.attn.c_proj.register_forward_pre_hook(functools.partial(patch, share)))
+            logits = model(torch.tensor(np.concatenate([rides.tokens, rides.others]))).logits[:4, -1]
+        return (logits[:, 0] - logits[:, 1]).mean()
+
+    expected = {
+        "patching": torch.stack([metric(one) - metric(0 * one) for one in torch.eye(4)]).detach(),
+        "attribution": torch.autograd.functional.jacobian(metric, torch.zeros(4)),
+    }
+    for workload, grid in expected.items():
+        with np.load(tmp_path / f"answers/{workload}_tiny_4_float32_wmjax.npz") as ours:
+            np.testing.assert_allclose(ours["values"], grid.view(2, 2), atol=1e-5)
+        assert grid.abs().min() > 1e-3
 
 
 def test_the_command_for_a_gpu_runs_from_end_to_end(tmp_path):

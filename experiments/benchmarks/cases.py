@@ -69,6 +69,8 @@ _TARGETS = {
     "detour": Target(20),
     "compression": Target(20),
     "compression-singly": Target(20),
+    "patching": Target(5),
+    "attribution": Target(2),
 }
 _ACCELERATOR_TARGETS = {"rides": Target(2, 1), "edited-rides": Target(2, 1), "teleports": Target(10, 1)}
 MOST_EDIT_COST = 0.15  # of edited rides, against our plain ones

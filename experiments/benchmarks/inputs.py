@@ -15,7 +15,17 @@ from scipy.stats import qmc
 import wmjax as wm
 from experiments.benchmarks import weights
 from experiments.benchmarks.cases import RANDOM_SHAPES
-from experiments.benchmarks.workloads import NOTHING, Compression, Detours, Driving, Fitting, Shape, Sweep, Workload
+from experiments.benchmarks.workloads import (
+    NOTHING,
+    Compression,
+    Detours,
+    Driving,
+    Fitting,
+    Patching,
+    Shape,
+    Sweep,
+    Workload,
+)
 from wmjax.engine.rollout import default_max_moves
 from wmjax.measures.equivalence import COMPRESSION_SAMPLES, route_pairs
 from wmjax.rides import sample_rides
@@ -158,3 +168,14 @@ def prepare(name: str, sizes: Mapping[str, int], folder: Path) -> None:
     for workload, size in sizes.items():
         make: Callable[[int], Workload] = getattr(maker, workload.replace("-", "_"))
         make(size).save(folder / f"{workload}.npz")
+
+
+def prepare_patching(name: str, n: int, n_tokens: int, folder: Path) -> None:
+    """Rides of one length, each beside itself with another goal."""
+    prepare(name, {}, folder)
+    taxi = load_taxi(name, folder)
+    walks = sample_rides(taxi.world, 8 * n + 100, longest=PAPER_LONGEST_WALK)
+    long_enough = walks[np.flatnonzero(np.asarray(walks.n_moves) >= n_tokens - 2)[:n]]
+    rides, others = wm.circuits.counterfactuals(taxi, long_enough.cut(n_tokens - 2), "goal")
+    for workload, first_order in {"patching": False, "attribution": True}.items():
+        Patching(np.asarray(rides.tokens), np.asarray(others.tokens), first_order).save(folder / f"{workload}.npz")

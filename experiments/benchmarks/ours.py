@@ -23,6 +23,7 @@ from experiments.benchmarks.workloads import (
     Detours,
     Driving,
     Fitting,
+    Patching,
     Sweep,
     Workload,
 )
@@ -136,12 +137,25 @@ def _compress(taxi: wm.Taxi, trials: Compression) -> Answer:
     return Answer(_actions(*suffixes, trials.max_moves + 1), passed.astype(float))
 
 
+@wm.readout
+def _logit_difference(logits: Float[Array, "9"], at: wm.At) -> Float[Array, ""]:
+    return logits[0] - logits[1]
+
+
+def _patch(taxi: wm.Taxi, rides: Patching) -> Answer:
+    method = wm.circuits.attribution if rides.first_order else wm.circuits.patching
+    metric = _logit_difference().at_logits(actions_only=True)
+    found = method(taxi, wm.Rides.of(rides.tokens), wm.Rides.of(rides.others), metric, site="z")
+    return Answer(values=found.table.value.to_numpy().reshape(taxi.n_layers, -1))
+
+
 _RUNS: dict[type, Callable[[wm.Taxi, Any], Answer]] = {
     Driving: _drive,
     Sweep: _sweep,
     Fitting: _fit,
     Detours: _detour,
     Compression: _compress,
+    Patching: _patch,
 }
 
 

@@ -147,7 +147,7 @@ class Peer(abc.ABC):
         else:
             run, probe = self._fit, functools.partial(self._probe_fit, workload)
             sizes = self._batch_sizes(4, len(workload), (shape.layers + 16) * shape.width * n_tokens)
-        _, batch = _best_batch(probe, sizes, seconds, {})
+        _, batch = best_batch(probe, sizes, seconds, {})
         self.release()
         return Plan(f"batch {batch}", batch, torch.inference_mode()(functools.partial(run, batch=batch)))
 
@@ -157,7 +157,7 @@ class Peer(abc.ABC):
 
         def best(variant: str) -> tuple[float, int]:
             known = self._step_seconds.setdefault((self.dtype, variant), {})
-            return _best_batch(functools.partial(self._probe_step, rides, variant), sizes, seconds, known)
+            return best_batch(functools.partial(self._probe_step, rides, variant), sizes, seconds, known)
 
         (_, batch), variant = min((best(variant), variant) for variant in self.variants)
         self.release()
@@ -268,7 +268,7 @@ def fastest(work: Callable[[], Any], budget: float) -> float:
     return min(times)
 
 
-def _best_batch(
+def best_batch(
     probe: Callable[[int], Callable[[], Any]], sizes: Sequence[int], budget: float, known: dict[int, float]
 ) -> tuple[float, int]:
     """Seconds an item, and the size. It grows while that pays; while probes are short, a poor one does not stop it."""

@@ -269,3 +269,29 @@ class TrainingTask:
     held_out_tokens: np.ndarray
     held_out_length: np.ndarray
     ideal: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Patching(Workload):
+    """Each head's output in turn, at every token, is that of `others`. The answer is the mean change of a metric.
+
+    The metric is the logit of the first move less that of the second, at the last token.
+    """
+
+    others: Int[np.ndarray, "items tokens"]
+    first_order: bool  # attribution patching
+
+    unit = "patches"
+    per_item = ("others",)
+    divisible = False
+
+    def work(self, answer: Answer, shape: Shape) -> Work:
+        """A patch reruns only what follows its head. The last block needs only keys and values of earlier tokens."""
+        n, length = self.tokens.shape
+        block = shape.block_flops(length, _triangle(np.array([length])))
+        last = shape.block_flops(1, length) + 4 * shape.width**2 * (length - 1)
+        rest_of_own = shape.block_flops(length, 0) - 2 * shape.width**2 * length * (4 - 1 / shape.heads)
+        one_pass = (shape.layers - 1) * block + last
+        patches = shape.heads * sum(rest_of_own + between * block + last for between in range(shape.layers - 1))
+        flops = 2 * one_pass + (one_pass if self.first_order else patches)
+        return Work(n * shape.layers * shape.heads, n * flops, 0)
