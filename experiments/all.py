@@ -3,6 +3,7 @@
 from experiments import (
     at_goal,
     compass_ablation,
+    compass_path,
     compass_steering,
     compass_strength,
     continue_commit,
@@ -14,6 +15,7 @@ from experiments import (
     look_back,
     map_reconstruction,
     position_by_layer,
+    position_heads,
     street_map,
     superposition,
     teleport_strength,
@@ -22,7 +24,8 @@ from wmjax.cli.experiment import main
 
 MAP = (position_by_layer, teleport_strength, street_map, superposition, coordinates, legal_moves, map_reconstruction)
 NAVIGATION = compass_steering, compass_strength, compass_ablation, logit_mechanisms, at_goal, continue_commit
-EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION, emergence)] + failures.EXPERIMENTS
+CIRCUITS = position_heads, compass_path
+EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION, *CIRCUITS, emergence)] + failures.EXPERIMENTS
 
 if __name__ == "__main__":
     main(EXPERIMENTS)

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import wmjax as wm
-from experiments import coordinates
+from experiments import compass_path, coordinates, position_heads
 from experiments.all import EXPERIMENTS
 from wmjax.cli.experiment import main
 from wmjax.report.runner import name_of, run_experiment
@@ -49,6 +49,27 @@ def test_effects_beat_their_controls(folder):
     assert best("at_goal")["at-goal feature"] > 0.9
 
 
+def test_one_head_of_the_demo_carries_its_position(folder):
+    table = pd.read_csv(folder / "position_heads.csv", dtype={"heads": str}).set_index("condition")
+    assert set(table.heads["chosen"]) == {"1.2"}
+    assert table.value["chosen"].max() < 0.15 and table.value.drop("chosen").min() > 0.6
+
+
+def test_the_compass_follows_the_place_the_last_move_and_the_goal_token(folder):
+    edits, paths = (
+        pd.read_csv(folder / f"{name}.csv").set_index(["rides", "measure", "condition"]).value.sort_index()
+        for name in ("compass_path", "compass_path.paths")
+    )
+    for name, share in {"none": 0, "really driven": 1}.items():
+        assert edits[:, "compass", name].to_numpy() == pytest.approx(share, abs=1e-3)
+    goalward, turned = edits["another seventh move", "goalward scenes"], paths["another seventh move", "compass"]
+    assert goalward["place + move"] > 0.95 > 0.9 > goalward["place"] > goalward["place + wrong move"]
+    assert turned["place by MLPs"] > 0.4 and turned["move by MLPs"] > 0.15
+    assert abs(turned["place by heads"]) < 0.05 and abs(turned["move by heads"]) < 0.05
+    by_goal_token = paths["another origin", :, "goal token"]
+    assert by_goal_token["compass"] > 0.1 > 0.03 > abs(by_goal_token["position"])
+
+
 def test_a_second_run_does_only_what_is_missing(folder):
     (folder / "coordinates.png").unlink()
     before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
@@ -59,6 +80,7 @@ def test_a_second_run_does_only_what_is_missing(folder):
         main(coordinates.run, ["--budget", "0.2", "--out", str(folder)])
 
 
-def test_an_undefined_experiment_says_why(town, tmp_path):
-    run_experiment(coordinates.run, wm.Study(wm.Taxi.ideal(town)), tmp_path)
-    assert "no layers" in (tmp_path / "coordinates.undefined.txt").read_text()
+@pytest.mark.parametrize("experiment", [coordinates.run, position_heads.run, compass_path.run], ids=name_of)
+def test_an_undefined_experiment_says_why(experiment, town, tmp_path):
+    run_experiment(experiment, wm.Study(wm.Taxi.ideal(town)), tmp_path)
+    assert "no layers" in (tmp_path / f"{name_of(experiment)}.undefined.txt").read_text()

@@ -8,6 +8,7 @@ from wmjax.draws import Seed, generator_for
 from wmjax.engine import At, Edit, Readout, Totals
 from wmjax.engine.edits import Vector
 from wmjax.engine.fitted import Fitted, Layer
+from wmjax.engine.hooks import PerRide
 from wmjax.features.means import ClassMeans, random_subspace
 from wmjax.rides import State
 from wmjax.settings import PAPER
@@ -73,7 +74,10 @@ class Compass(Fitted):
         return self._hook(Readout, _read).at(self.layers)
 
     def steer(
-        self, angle: float | Array, alpha: float | Array = PAPER.compass_alpha, beta: float | Array = PAPER.compass_beta
+        self,
+        angle: float | Array | PerRide,
+        alpha: float | Array = PAPER.compass_alpha,
+        beta: float | Array = PAPER.compass_beta,
     ) -> Edit:
         """Remove β times the present component and add α times that of this bearing, at every state."""
         return self._hook(Edit, _steer, angle=angle, alpha=alpha, beta=beta)
