@@ -19,7 +19,7 @@ from .builders import LAYERS, WIDTH, ragged_prompts, random_taxi
 from .h100 import accelerator_path
 
 PLANE = np.random.default_rng(0).normal(size=(2, WIDTH)).astype(np.float32)
-EDITS = [wm.add(vector=PLANE[0]).at(1, "mlp_out").when([0, 3]), wm.project_out(directions=PLANE).at([0, 2])]
+EDITS = [wm.add(vector=PLANE[0]).at(1, "mlp_out").when([0, 3, 8]), wm.project_out(directions=PLANE).at([0, 2])]
 READOUTS = [wm.activations().at([1, 2]), wm.activations().at(2).total_by(lambda state: state.depth, 7)]
 
 

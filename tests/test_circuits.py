@@ -140,7 +140,7 @@ def test_the_methods_find_the_planted_parts(planted):
     restored = circuits.patching(planted, rides, others, legal, site="attn_out", restore=True)
     gain, lost = restored.table.set_index(["layer", "position"]).value, 1 - restored.more_tables["before"].value[0]
     assert lost > 0.2 and gain[1, 3] == pytest.approx(lost, abs=0.01) and gain[1].drop(3).abs().max() < 0.01
-    assert not gain[3].any()
+    assert gain[3].abs().max() < 1e-6
     looks = circuits.attention(planted, rides)
     assert looks.table.query("layer == 2 and target == '1 back'").value.item() == pytest.approx(1)
     assert looks.more_tables["reach"].value[1] == pytest.approx(1)

@@ -95,7 +95,7 @@ def test_indicators_writes_every_format_and_guards_its_folder(command, refusal, 
         (["world", "other", "--size", 5, "--out", "new"], "needs both --near"),
         (["world", "island", "--out", "other"], "not empty"),
         (["train", "--world", "other", "--width", 50, "--heads", 3, "--out", "new"], "does not split"),
-        (["import", "other", "--world", "other", "--out", "new"], "config.json: no such file"),
+        (["import", "other", "--world", "other", "--out", "new"], "other: has none of model.safetensors"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(refusal, demo, town, tmp_path, monkeypatch, arguments, message):

@@ -198,7 +198,7 @@ def test_an_edit_can_be_differentiated_through(taxi, run):
         (lambda add: add.at(-1), "layer -1 is out of range"),
         (lambda add: add.at(0, "attn_out"), "layers 1 to 3"),
         (lambda add: add.at(1, "resid_pre"), "unknown site 'resid_pre'"),
-        (lambda add: add.at(1, "attn_pattern"), "the sites of edits are"),
+        (lambda add: add.at(1, "attn_pattern"), r"vector has shape \(20,\), which does not fit"),
         (lambda add: add.at(1.5), "whole numbers"),
         (lambda add: add, "has no layer"),
         (lambda add: add.at(1).when(-1), "negative"),

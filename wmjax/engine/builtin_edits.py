@@ -21,7 +21,14 @@ Directions = Float[ArrayLike, "*rank width"] | PerRide
 
 @edit
 def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
-    return h + strength * jnp.asarray(vector)
+    return h + strength * _fitting(vector, h)
+
+
+def _fitting(vector: ArrayLike, h: Array) -> Array:
+    shape = np.shape(vector)
+    if any(mine not in (1, its) for mine, its in zip(shape[::-1], h.shape[::-1], strict=False)):
+        raise InputError(f"the vector has shape {shape}, which does not fit an activation of shape {h.shape}")
+    return jnp.asarray(vector)
 
 
 def patch(
@@ -48,7 +55,7 @@ def patch(
 
 
 def patched(h: Vector, at: At, *, vector: Vector, strength: float) -> Vector:
-    return (1 - strength) * h + strength * jnp.asarray(vector)
+    return (1 - strength) * h + strength * _fitting(vector, h)
 
 
 def from_cache(h: Vector, at: At, *, cache: Array, n_tokens: Array, layers: Array, strength: float) -> Vector:

@@ -192,9 +192,8 @@ def _edit_tokens(edit: Edit, layer: int | Array, h: Residual, state: State) -> R
         if edit.condition is not None:
             chosen &= edit.condition(state)
         if (heads := edit.chosen_heads) is not None:
-            chosen &= (heads[layer - 1] if heads.dtype == bool else (jnp.arange(len(h))[:, None] == heads).any(axis=1))[
-                :, None
-            ]
+            marked = heads[layer - 1] if heads.dtype == bool else (jnp.arange(len(h))[:, None] == heads).any(axis=1)
+            chosen &= marked[:, None]
         return jnp.where(chosen, edit.call(h, At(jnp.asarray(layer, jnp.int32), state)), h).astype(h.dtype)
 
     return over_tokens(one_token, edit, h, state)
