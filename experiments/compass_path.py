@@ -3,7 +3,7 @@
 Two rides differ in their last move, or in their origin. The first one's last state is edited at the layer of `causal`,
 and the compass is read at its own layer: 0 is where it was, and 1 where the second ride has it. A teleport is split
 into the place, net of the last move, and that move. Paths are traced on the targets for choosing, in (c) to (f), and
-whole edits are tried on the others, in (a) and (b).
+whole edits are tried on the others, in (a) and (b). The table `layers` has the teleport at every earlier layer.
 """
 
 import numpy as np
@@ -47,7 +47,9 @@ def other_origins(study: wm.Study) -> bearing.Matched:
 
 
 def run(study: wm.Study) -> Finding:
-    (early, late), changes = bearing.layers(study), EDITS | TRACES
+    early, late = bearing.layers(study)
+    sooner = {f"teleport at {layer}": Change(teleport=True, sooner=early - layer) for layer in range(1, early + 1)}
+    changes = EDITS | TRACES | sooner
     kinds = {FIRST: bearing.forks_in_the_road(study, 0), LATER: bearing.forks_in_the_road(study, LEAD_IN)}
     kinds[ORIGIN] = other_origins(study)
     scenes, kind = bearing.joined(list(kinds.values())), np.repeat(list(kinds), [len(x.target) for x in kinds.values()])
@@ -71,9 +73,10 @@ def run(study: wm.Study) -> Finding:
         given = study.taxi, scenes.at_source[rows], scenes.at_target[rows], bearing.compass_turned(study, grid, rows)
         heads.append(wm.circuits.path_patching(*given).table.assign(rides=name).query(f"layer <= {late}"))
         mlps.append(wm.circuits.patching(*given, site="mlp_out", by="layer").table.assign(rides=name).head(late))
-    table, paths = (every[every.condition.isin(each)].reset_index(drop=True) for each in (EDITS, TRACES))
+    table, paths, layers = (every[every.condition.isin(x)].reset_index(drop=True) for x in (EDITS, TRACES, sooner))
+    layers["layer"] -= [sooner[name].sooner for name in layers.condition]
     tables = {"paths": paths, "heads": pd.concat(heads), "mlps": pd.concat(mlps)}
-    return Finding(table, drawn(table, **tables), tables)
+    return Finding(table, drawn(table, **tables), tables | {"layers": layers})
 
 
 def drawn(table: pd.DataFrame, paths: pd.DataFrame, heads: pd.DataFrame, mlps: pd.DataFrame) -> figures.Figure:

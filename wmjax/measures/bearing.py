@@ -52,6 +52,7 @@ class Change(Pytree):
     """Edits that take the state at the source towards that at the target. All are data, so they share a program."""
 
     teleport: bool = False
+    sooner: int = 0  # the teleport comes so many blocks before the other edits
     compass: bool = False  # steered to the bearing from the target, at the compass's layer
     whole_residual: bool = False
     place: Path = NO_PATH  # a teleport by the intersections' features net of the last move
@@ -172,8 +173,9 @@ def _trial(
     here, there, jumps, steers = source.state, target.state, condition.teleport, condition.compass
     last_move = jnp.where(condition.wrong_move, _third_move(here.token, there.token, here.ride_seed), there.token)
     difference, angle = target.residuals - source.residuals, bearing(metres[there.goal] - metres[there.node])
+    jump = places.teleport(per_ride(here.node), per_ride(there.node), jumps * alpha, jumps * beta)
     edits = [
-        places.teleport(per_ride(here.node), per_ride(there.node), jumps * alpha, jumps * beta).at(early),
+        jump.at(early - condition.sooner),
         add(vector=per_ride(condition.whole_residual * difference[early])).at(early),
         *_along(condition.place, alpha * net[there.node] - beta * net[here.node], early, late),
         *_along(condition.move, moves[last_move] - moves[here.token], early, late),
