@@ -27,7 +27,7 @@ def circuits(
     shape: Literal["12x384", "12x768", "48x384", "tiny"] = "12x384",
     rides: int = 64,
     tokens: int = 32,
-    seconds: float = 120.0,
+    seconds: float = 180.0,
     one_process: bool = False,
 ) -> None:
     """Time the patching of each head, exactly and to first order, in float32. Needs the 'benchmarks' extra.

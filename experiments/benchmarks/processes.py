@@ -12,9 +12,8 @@ from typing import Any
 
 def set_environment() -> None:
     """Each side's process inherits it: every model is local, and every compilation is timed cold."""
-    os.environ.update(
-        HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled", JAX_ENABLE_COMPILATION_CACHE="false"
-    )
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled", TQDM_DISABLE="1")
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 
 def here(module: str, function: str, *arguments: Any) -> Any:

@@ -1,7 +1,7 @@
 """How a metric at a ride's last state answers when one part of the model is replaced."""
 
 import functools
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,10 @@ from wmjax.pytree import Pytree
 from wmjax.report import Finding
 from wmjax.rides import Rides
 from wmjax.run import Grid, sweep
+from wmjax.run.trial import Trial
 
 How = Literal["mean", "zero", "resample"]
+_CPU_VALUES = 3 * 2**17  # in the residuals of a call; more spill a CPU's caches
 
 
 class _Runs(Pytree):
@@ -88,7 +90,7 @@ def attribution(
 ) -> Finding:
     """`patching` to first order, for all parts in one pass forwards and one backwards."""
     parts, runs = Parts.of(taxi, rides, site, by), _matched(rides, others, restore)
-    grid = sweep(functools.partial(_to_first_order, parts), taxi, runs, shared={"metric": metric}, at=[0.0])
+    grid = _swept(functools.partial(_to_first_order, parts), taxi, runs, shared={"metric": metric}, at=[0.0])
     effect = np.moveaxis(grid["effect"][0], 0, -1).reshape(*map(len, parts.axes.values()), -1)
     values = {"effect": effect, "before": np.broadcast_to(grid["before"][0], effect.shape)}
     return effects(grid.replace(axes=parts.axes, values=values), "Attribution patching", parts, metric)
@@ -106,8 +108,14 @@ def path_patching(
     if to is not None and (not isinstance(to, Readout) or to.layers is None):
         raise InputError("to= names where the paths end, as in wm.activations().at(5, 'v').heads(2)")
     trial, prepare = functools.partial(_along_paths, parts), functools.partial(_with_own_heads, parts, metric)
-    grid = sweep(trial, taxi, _matched(rides, others, restore), prepare=prepare, shared=shared, **parts.axes)
+    grid = _swept(trial, taxi, _matched(rides, others, restore), prepare=prepare, shared=shared, **parts.axes)
     return effects(grid, "Path patching", parts, metric)
+
+
+def _swept(trial: Trial, taxi: Taxi, runs: _Runs, **how: Any) -> Grid:
+    """A row of these sweeps is a whole ride, where that of most is one token."""
+    rows = max(1, _CPU_VALUES // (taxi.model.width * runs.edited.tokens.shape[1]))
+    return sweep(trial, taxi, runs, rows=rows if jax.default_backend() == "cpu" else None, **how)
 
 
 def _matched(rides: Rides, others: Rides, restore: bool) -> _Runs:
@@ -156,7 +164,7 @@ def _each_part(
         return _effect(known, _measured(taxi, known.runs, metric, [edit], known.residuals))
 
     shared = {"metric": metric, "whole": whole, "strength": strength}
-    return sweep(trial, taxi, runs, prepare=functools.partial(_prepared, parts, metric), shared=shared, **parts.axes)
+    return _swept(trial, taxi, runs, prepare=functools.partial(_prepared, parts, metric), shared=shared, **parts.axes)
 
 
 def _effect(known: _Known, after: Float[Array, "rides"]) -> dict[str, Array]:
