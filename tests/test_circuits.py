@@ -169,9 +169,61 @@ def test_counterfactuals_are_legal_and_differ_in_one_thing(planted, change):
     assert not same.pop(changed).any() and np.all([*same.values()])
 
 
-def test_a_bad_use_is_refused(taxi, matched):
+def with_an_illegal_move(world, rides, position):
+    tokens = np.array(rides.tokens)
+    tokens[:, position] = world.legal[wm.follow(world, rides).node[:, position - 1]].argmin(axis=1)
+    return rides.replace(tokens=tokens)
+
+
+def test_a_counterfactual_that_leaves_the_graph_is_read_at_its_last_token(taxi, town):
+    fenced = taxi.replace(world=town)
+    rides = (walks := fenced.walks(12))[walks.n_moves > 2].cut(2)
+    corrupted = with_an_illegal_move(town, rides, 3)
+    restored = circuits.patching(fenced, rides, corrupted, METRIC, site="resid_post", by="layer", restore=True)
+    clean, broken = (
+        np.mean([x[0] - x[3] for x in (reference.forward(taxi.model, tokens)[0][-1] for tokens in rows(each))])
+        for each in (rides, corrupted)
+    )
+    assert abs(clean - broken) > 0.01
+    np.testing.assert_allclose(values(restored), clean - broken, atol=1e-4)
+
+
+def test_only_rides_that_have_the_part_and_can_be_judged_count(planted):
+    walks = planted.walks(60)
+    rides, goalward = walks[walks.n_moves > 4].cut(4), circuits.goalward(planted)
+    rides = rides.cut(np.where(np.arange(len(rides)) % 2, 4, 2))
+    (own,) = wm.replay_last(planted, rides, [goalward])
+    judged, long = ~np.isnan(own), rides.n_moves == 4
+    found = circuits.ablation(planted, rides, goalward, "zero", site="resid_post")
+    last_layer = found.table.query("layer == 3").set_index("position")
+    assert 0 < (judged & long).sum() < judged.sum() < len(rides)
+    assert last_layer.n.tolist() == [judged.sum()] * 4 + [(judged & long).sum()] * 2
+    assert last_layer.value[5] == pytest.approx(-own[judged & long].mean(), abs=1e-4)
+    assert found.more_tables["before"].value[0] == pytest.approx(own[judged].mean(), abs=1e-4)
+    with pytest.raises(wm.Undefined, match="cannot judge"):
+        circuits.logit_attribution(planted, walks, goalward)  # they end at their goals
+
+
+def test_a_ride_with_no_donor_long_enough_is_left_out(taxi, matched):
+    assert (circuits.ablation(taxi, matched[0][[0, 1]], METRIC, "resample", site="v").table.n == 1).all()
+
+
+def test_logit_attributions_sum_to_the_logit_in_bfloat16_under_an_edit(taxi, matched):
+    edited = taxi.with_precision("bfloat16").with_edits([circuits.ablate(taxi).at(2).heads(1).scrambled()])
+    table = circuits.logit_attribution(edited, matched[0], METRIC).table
+    assert table.value.sum() == pytest.approx(wm.replay_last(edited, matched[0], [METRIC])[0].mean(), abs=0.05)
+    assert "The model was edited by scrambled zeroed at z 2 in heads 1." in table.attrs["notes"]
+
+
+def test_a_bad_use_is_refused(taxi, matched, planted, demo):
     rides, others = matched
+    astray = with_an_illegal_move(planted.world, planted.walks(1).cut(2), 2)
     uses = {
+        "no true state": lambda: circuits.ablation(planted, astray, METRIC, "zero"),
+        "another map": lambda: circuits.ablation(taxi, rides, circuits.legal_probability(demo), "zero"),
+        "no path ends at z": lambda: circuits.path_patching(taxi, *matched, METRIC, to=wm.activations().at(3, "z")),
+        "there are no rides": lambda: circuits.attention(taxi, rides[:0]),
+        "not a tuple": lambda: circuits.patching(taxi, matched, others, METRIC),
         "of its own length": lambda: circuits.patching(taxi, rides, others.cut(1), METRIC),
         "one number": lambda: circuits.patching(taxi, rides, others, wm.activations().at(1)),
         "mlp_out has no heads": lambda: circuits.ablation(taxi, rides, METRIC, site="mlp_out", by="head"),

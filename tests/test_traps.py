@@ -58,15 +58,19 @@ def test_a_word_that_the_model_lacks_is_not_read_as_another(fenced, corrupted):
 def test_patch_takes_a_cache_as_replay_returns_it(fenced, walks, corrupted):
     clean, every, two = wm.replay(fenced, walks, [LOGITS, wm.activations().at(EVERY), wm.activations().at([3, 1])])
 
-    def patched(rides, cache, layers):
-        return wm.replay(fenced, rides, [LOGITS], edits=[wm.patch(cache=cache).at(layers)], batch_size=8)[0]
+    def patched(rides, cache, layers, of=None):
+        return wm.replay(fenced, rides, [LOGITS], edits=[wm.patch(cache=cache, of=of).at(layers)], batch_size=8)[0]
 
     for rides, cache, layers in ((walks, two, [3, 1]), (corrupted, every, 2), (walks, every, 1)):
         np.testing.assert_allclose(patched(rides, cache, layers), clean, atol=1e-4)
-    short = every * (np.arange(every.shape[1]) < 4)[:, None, None]  # as if of rides that end there
-    np.testing.assert_allclose(patched(walks, short, 2), clean, atol=1e-4)
-    assert np.abs(patched(walks, 0 * every, 2) - clean).max() > 1
-    for cache, message in ((two, "holds 2 layers"), (every[:, :, 0], "rides, tokens, layers"), (every[1:], "20 rides")):
+    short = every * (np.arange(every.shape[1]) < 4)[:, None, None]
+    np.testing.assert_allclose(patched(walks, short, 2, of=walks.cut(2)), clean, atol=1e-4)
+    zeroed = patched(walks, short, 2, of=walks)
+    assert np.abs(zeroed - clean)[:, :4].max() < 1e-4 < 1 < np.abs(zeroed - clean).max()
+    with pytest.raises(wm.InputError, match="their order is not known"):
+        patched(walks, every[:, :, ::-1], EVERY[::-1])
+    refused = (two, "holds 2 layers"), (every[:, :, 0], "rides, tokens, layers"), (every[1:], "20 rides")
+    for cache, message in (*refused, (short, "zero from token 4 on")):
         with pytest.raises(wm.InputError, match=message):
             patched(walks, cache, 1)
     assert not hasattr(wm.follow(fenced.world, walks), "ride")  # it looked like the row, and was not
@@ -151,3 +155,8 @@ def test_a_detour_needs_the_distances_to_its_own_goals_on_its_own_map(fenced, to
     elsewhere = wm.goal_distances(town.replace(next_node=town.next_node[::-1]), pairs.goal)
     with pytest.raises(wm.InputError, match="another map"):
         wm.drive(fenced, pairs, policy=wm.Detour(elsewhere, deadline=9))
+
+
+def test_a_prefix_has_no_row_past_its_end(fenced, walks):
+    with pytest.raises(IndexError):
+        wm.fork(fenced, walks)[len(walks)]

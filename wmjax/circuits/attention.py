@@ -13,6 +13,7 @@ from wmjax.model import Taxi
 from wmjax.report import Finding, figures
 from wmjax.rides import Rides
 from wmjax.run import Grid, replay_last
+from wmjax.run.store import model_notes
 from wmjax.run.sweep import units_of
 
 
@@ -22,14 +23,15 @@ def attention(taxi: Taxi, rides: Rides, *, back: int = 8) -> Finding:
     `more_tables["reach"]` has how many moves back a head looks on average, in so far as it looks at moves.
     """
     require_between("back", back, 0, 4096)
+    parts, targets = Parts.of(taxi, rides, PATTERN, "head"), np.arange(back + 1)
     if not np.all(rides.n_moves):
         raise InputError("attention is read after a move, and some of these rides have none")
-    parts, targets = Parts.of(taxi, rides, PATTERN, "head"), np.arange(back + 1)
     (found,) = replay_last(taxi, rides, [_looks(targets=targets).at(parts.layers, PATTERN)])
     weights, reach = (np.moveaxis(found[name], 0, -1) for name in ("weights", "reach"))
     names = np.array(["origin", "goal", "itself", *(f"{k} back" for k in targets[1:]), "earlier"])
-    table = Grid(parts.axes | {"target": names}, {"weight": weights}, units=units_of(rides)).summary()
-    reaches = Grid(parts.axes, {"moves back": reach}, units=units_of(rides)).summary()
+    about = model_notes(taxi.precision, taxi.edit_records()), units_of(rides)
+    table = Grid(parts.axes | {"target": names}, {"weight": weights}, *about).summary()
+    reaches = Grid(parts.axes, {"moves back": reach}, *about).summary()
     return Finding(table, _drawn(table, len(names)), {"reach": reaches})
 
 

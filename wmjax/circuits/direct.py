@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from wmjax.circuits.findings import by_layer, name_of, require_numbers
+from wmjax.circuits.findings import by_layer, judged, name_of
+from wmjax.circuits.parts import require_rides
 from wmjax.engine import At, Readout, activations, branch, fork
 from wmjax.engine.passes import Prefix
 from wmjax.engine.sites import LOGITS
@@ -13,7 +14,8 @@ from wmjax.errors import InputError
 from wmjax.model import Taxi, Transformer
 from wmjax.report import Finding
 from wmjax.rides import Rides, State
-from wmjax.run import Grid, sweep
+from wmjax.rides.state import require_true_last_state
+from wmjax.run import sweep
 
 _ROUNDING = 1e-3  # of the parts' absolute sum
 
@@ -26,14 +28,17 @@ def logit_attribution(taxi: Taxi, rides: Rides, metric: Readout) -> Finding:
     """
     if not isinstance(metric, Readout) or metric.site != LOGITS or not taxi.n_layers:
         raise InputError("logit attribution needs a model with blocks, and a metric that is placed with .at_logits()")
+    require_rides(taxi, rides)
+    require_true_last_state(taxi.world, rides)
     grid = sweep(_split, taxi, rides, prepare=fork, shared={"metric": metric}, once=[0])
-    shares, whole = grid["shares"][0], grid["whole"][0]
-    require_numbers(shares, metric)
-    if (np.abs(shares.sum(axis=(1, 2)) - whole) > _ROUNDING * np.abs(shares).sum(axis=(1, 2))).any():
-        raise InputError(f"{name_of(metric)} is not linear in the last residual, so it has no such split; use patching")
     heads = [f"head {head}" for head in range(taxi.model.n_heads)] if _has_weights(taxi) else ["attention"]
     axes = {"layer": np.arange(taxi.n_layers + 1), "part": np.array([*heads, "mlp", "other", "embedding"])}
-    table = Grid(axes, {"share": np.moveaxis(shares, 0, -1)}, grid.notes, grid.units).summary()
+    whole = grid["whole"][0]
+    grid = judged(grid.replace(axes=axes, values={"share": np.moveaxis(grid["shares"][0], 0, -1)}), whole, metric)
+    shares, whole = grid["share"], whole[~np.isnan(whole)]
+    if (np.abs(shares.sum(axis=(0, 1)) - whole) > _ROUNDING * np.abs(shares).sum(axis=(0, 1))).any():
+        raise InputError(f"{name_of(metric)} is not linear in the last residual, so it has no such split; use patching")
+    table = grid.summary()
     table = table[(table.part == "other") | ((table.layer == 0) == (table.part == "embedding"))].reset_index(drop=True)
     table.attrs["value"] = label = f"part of {name_of(metric)}"
     return Finding(table, by_layer(table, "part", f"Direct attribution of {whole.mean():.3g}", label))
@@ -46,10 +51,10 @@ def _has_weights(taxi: Taxi) -> bool:
 def _split(taxi: Taxi, prefix: Prefix, metric: Readout, once: Array) -> dict[str, Array]:
     blocks = range(1, taxi.n_layers + 1)
     sites = [activations().at(blocks, site) for site in ("z", "attn_out", "mlp_out")]
-    z, attended, mlp, whole = branch(taxi, prefix, [*sites, metric])
-    if whole.shape != (len(prefix),):
+    # Not the prefix's residuals, which bfloat16 rounds in another way.
+    z, attended, mlp, residuals, whole = branch(taxi, prefix, [*sites, activations().at([0, *blocks]), metric])
+    if getattr(whole, "shape", None) != (len(prefix),):
         raise InputError("a metric must give one number for a state")
-    residuals = prefix.residuals.swapaxes(0, 1)
     slope, constant = jax.vmap(lambda h, state: _as_a_plane(taxi, metric, h, state))(residuals[:, -1], prefix.state)
 
     def along(vectors: Float[Array, "rides layers width"]) -> Float[Array, "rides layers 1"]:

@@ -7,25 +7,30 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.engine import At, Readout, readout
 from wmjax.engine.edits import Vector
+from wmjax.engine.fitted import Fitted, Source
+from wmjax.engine.hooks import Place
+from wmjax.engine.sites import LOGITS
 from wmjax.errors import InputError
 from wmjax.features import ClassMeans, intersection
 from wmjax.model import Taxi
+from wmjax.model.identity import Identity
 from wmjax.rides import END
 from wmjax.world import NO_STREET, GoalDistances, World, goal_distances
 
 
 def legal_probability(taxi: Taxi) -> Readout:
     """The probability of the moves that have a street, and of `end` at the goal."""
-    return _legal_probability(legal=taxi.world.legal).at_logits()
+    return _legal_probability(streets=_Streets.of(taxi)).at_logits()
 
 
 def goalward(taxi: Taxi, goals: Int[ArrayLike, "n"] | None = None) -> Readout:
     """The mean logit of the legal moves that shorten the way to the goal, less that of the other legal moves.
 
-    It is 0 at a state that lacks either kind. On a large map, name the `goals` to spare the distances to all others.
+    A state that lacks either kind cannot be judged, and gives NaN. On a large map, name the `goals` to spare the
+    distances to all others.
     """
     distances = goal_distances(taxi.world, np.arange(taxi.world.n_nodes) if goals is None else goals)
-    return _goalward(world=taxi.world, distances=distances).at_logits(actions_only=True)
+    return _goalward(streets=_Streets.of(taxi), distances=distances).at_logits(actions_only=True)
 
 
 def write(places: ClassMeans, layer: int) -> Readout:
@@ -35,20 +40,35 @@ def write(places: ClassMeans, layer: int) -> Readout:
     return places._hook(Readout, _write).at(layer)
 
 
+class _Streets(Fitted):
+    """They serve any model of their map."""
+
+    world: World
+
+    @classmethod
+    def of(cls, taxi: Taxi) -> "_Streets":
+        return cls(taxi.world, source=Source(Identity("", taxi.world.unfenced().fingerprint()), 0, Place(LOGITS, ())))
+
+    def _require(self, identity: Identity, taxi: Taxi, name: str | None = None) -> None:
+        if identity.map != self.source.identity.map:
+            raise InputError(f"the metric was made for another map than that of {taxi.card.name}")
+
+
 @readout
-def _legal_probability(logits: Float[Array, "vocabulary"], at: At, *, legal: Array) -> Float[Array, ""]:
-    allowed = jnp.append(legal[at.state.node], at.state.node == at.state.goal)
+def _legal_probability(logits: Float[Array, "vocabulary"], at: At, *, streets: _Streets) -> Float[Array, ""]:
+    allowed = jnp.append(streets.world.legal[at.state.node], at.state.node == at.state.goal)
     return jnp.sum(jax.nn.softmax(logits)[: END + 1], where=allowed)
 
 
 @readout
-def _goalward(logits: Float[Array, "9"], at: At, *, world: World, distances: GoalDistances) -> Float[Array, ""]:
+def _goalward(logits: Float[Array, "9"], at: At, *, streets: _Streets, distances: GoalDistances) -> Float[Array, ""]:
     node, goal = at.state.node, at.state.goal
-    legal = (ahead := world.next_node[node]) != NO_STREET
+    legal = (ahead := streets.world.next_node[node]) != NO_STREET
     nearer = distances(ahead, goal) < distances(node, goal)
     good, bad = legal & nearer, legal & ~nearer
-    weights = (good / good.sum().clip(1) - bad / bad.sum().clip(1)) * (good.any() & bad.any())
-    return jnp.where(distances.has(goal), weights @ logits[:END], jnp.nan)
+    weights = good / good.sum().clip(1) - bad / bad.sum().clip(1)
+    judged = jnp.where(good.any() & bad.any(), weights @ logits[:END], jnp.nan)
+    return jnp.where(distances.has(goal), judged, jnp.inf)  # which every method refuses
 
 
 def _write(h: Vector, at: At, *, fitted: ClassMeans) -> Float[Array, ""]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.engine import At, Edit, activations, edit
 from wmjax.engine.fitted import Fitted, Source
-from wmjax.engine.hooks import PerRide, Place
+from wmjax.engine.hooks import PerRide
 from wmjax.engine.sites import BY_HEAD, PATTERN, SITES, layers_with, shape_at
 from wmjax.errors import InputError, require_among
 from wmjax.model import Taxi
@@ -19,6 +19,14 @@ from wmjax.run import replay
 
 By = Literal["head", "neuron", "position", "layer"]
 _KINDS_OF_TOKEN = 3  # the origin, the goal and the moves
+
+
+def require_rides(taxi: Taxi, rides: Rides) -> None:
+    if not isinstance(rides, Rides):
+        raise InputError(f"rides must be wm.Rides, not a {type(rides).__name__}; counterfactuals() gives two sets")
+    if not len(rides):
+        raise InputError("there are no rides")
+    taxi.require_readable(rides)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Parts:
     @classmethod
     def of(cls, taxi: Taxi, rides: Rides, site: str, by: By | None) -> "Parts":
         require_among("the site", site, SITES)
+        require_rides(taxi, rides)
         by = by or ("head" if site in BY_HEAD else "layer" if site == "mlp_hidden" else "position")
         require_among("by", by, get_args(By))
         if (by == "head" and site not in BY_HEAD) or (by == "neuron" and site != "mlp_hidden"):
@@ -74,7 +83,7 @@ def ablate(taxi: Taxi, site: str = "z", mean_over: Rides | None = None) -> Edit:
     require_among("the site", site, SITES)
     layers = layers_with(site, taxi.model)
     if mean_over is None:
-        return zeroed().replace(fitted_at=Place(site, tuple(layers))).at(layers)  # so that `.at(3)` keeps the site
+        return zeroed().at(layers, site)
     if site == PATTERN:
         raise InputError("patterns of different lengths have no mean; ablate 'z', or resample")
     (totals,) = replay(taxi, mean_over, [activations().at(layers, site).total_by(_kind_of_token, _KINDS_OF_TOKEN)])

@@ -15,9 +15,10 @@ from wmjax.engine import Edit, Readout, activations, patch, per_ride, read
 from wmjax.engine.passes import read_to_the_end
 from wmjax.errors import InputError, require_among
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, take
 from wmjax.report import Finding
 from wmjax.rides import Rides
+from wmjax.rides.state import require_true_last_state
 from wmjax.run import Grid, sweep
 from wmjax.run.trial import Trial
 
@@ -54,9 +55,10 @@ def ablation(
     require_among("how", how, get_args(How))
     parts, title = Parts.of(taxi, rides, site, by), f"{how.capitalize()} ablation"
     if how == "resample":
-        return effects(_each_part(taxi, _Runs(rides, rides, _donors(rides, seed)), metric, parts), title, parts, metric)
+        runs = _with_donors(rides, seed)
+        return effects(_each_part(taxi, runs, metric, parts), title, parts, metric, runs.truth)
     whole = ablate(taxi, site, rides if how == "mean" else None)
-    return effects(_each_part(taxi, _Runs(rides, rides), metric, parts, whole), title, parts, metric)
+    return effects(_each_part(taxi, _Runs(rides, rides), metric, parts, whole), title, parts, metric, rides)
 
 
 def patching(
@@ -75,7 +77,7 @@ def patching(
     With `restore`, the counterfactual is run, and gets the ride's part. Either way the truth is that of `rides`.
     """
     parts, runs = Parts.of(taxi, rides, site, by), _matched(rides, others, restore)
-    return effects(_each_part(taxi, runs, metric, parts, strength=strength), "Patching", parts, metric)
+    return effects(_each_part(taxi, runs, metric, parts, strength=strength), "Patching", parts, metric, rides)
 
 
 def attribution(
@@ -93,7 +95,7 @@ def attribution(
     grid = _swept(functools.partial(_to_first_order, parts), taxi, runs, shared={"metric": metric}, at=[0.0])
     effect = np.moveaxis(grid["effect"][0], 0, -1).reshape(*map(len, parts.axes.values()), -1)
     values = {"effect": effect, "before": np.broadcast_to(grid["before"][0], effect.shape)}
-    return effects(grid.replace(axes=parts.axes, values=values), "Attribution patching", parts, metric)
+    return effects(grid.replace(axes=parts.axes, values=values), "Attribution patching", parts, metric, rides)
 
 
 def path_patching(
@@ -105,32 +107,37 @@ def path_patching(
     at the metric.
     """
     parts, shared = Parts.of(taxi, rides, "z", "head"), {"metric": metric, "to": to}
-    if to is not None and (not isinstance(to, Readout) or to.layers is None):
-        raise InputError("to= names where the paths end, as in wm.activations().at(5, 'v').heads(2)")
+    if to is not None:
+        if not isinstance(to, Readout) or to.layers is None or to.function is not activations().function:
+            raise InputError("to= names where the paths end, as in wm.activations().at(5, 'v').heads(2)")
+        if to.site in ("z", "attn_out"):
+            raise InputError(f"the heads' outputs are held fixed, so no path ends at {to.site}; use 'q', 'k' or 'v'")
     trial, prepare = functools.partial(_along_paths, parts), functools.partial(_with_own_heads, parts, metric)
     grid = _swept(trial, taxi, _matched(rides, others, restore), prepare=prepare, shared=shared, **parts.axes)
-    return effects(grid, "Path patching", parts, metric)
+    return effects(grid, "Path patching", parts, metric, rides)
 
 
 def _swept(trial: Trial, taxi: Taxi, runs: _Runs, **how: Any) -> Grid:
     """A row of these sweeps is a whole ride, where that of most is one token."""
+    require_true_last_state(taxi.world, runs.truth)
     rows = max(1, _CPU_VALUES // (taxi.model.width * runs.edited.tokens.shape[1]))
     return sweep(trial, taxi, runs, rows=rows if jax.default_backend() == "cpu" else None, **how)
 
 
 def _matched(rides: Rides, others: Rides, restore: bool) -> _Runs:
-    if len(rides) != len(others) or (rides.n_read != others.n_read).any():
+    if not isinstance(others, Rides) or len(rides) != len(others) or (rides.n_read != others.n_read).any():
         raise InputError("each ride needs a counterfactual of its own length, row by row; see counterfactuals()")
     rides, others = (each.resized(int(max(rides.length.max(), others.length.max()))) for each in (rides, others))
     return _Runs(rides, others, rides) if restore else _Runs(rides, rides, others)
 
 
-def _donors(rides: Rides, seed: Seed) -> Rides:
-    """For each ride another that is at least as long, but for the longest."""
+def _with_donors(rides: Rides, seed: Seed) -> _Runs:
+    """Each ride gets another that is at least as long. One that is longer than all others is left out."""
     if len(rides) < 2:
         raise InputError("resampling needs two rides or more")
     order = np.lexsort([generator_for(seed, "donors").random(len(rides)), rides.n_read])
-    return rides[np.append(order[1:], order[-2])[np.argsort(order)]]
+    donors = rides[np.append(order[1:], order[-2])[np.argsort(order)]]
+    return take(_Runs(rides, rides, donors), np.asarray(donors.n_read >= rides.n_read))
 
 
 def _measured(taxi: Taxi, runs: _Runs, metric: Readout, edits: list[Edit], residuals: Array | None = None) -> Array:
@@ -160,7 +167,7 @@ def _each_part(
         taxi: Taxi, known: _Known, metric: Readout, whole: Edit | None, strength: Array, layer: Array, **part: Array
     ) -> dict[str, Array]:
         shares = jnp.tile(strength * jax.nn.one_hot(part.get(parts.by, 0), parts.n), (len(parts.layers), 1))
-        edit = parts.partly(whole or patch(cache=known.donated), shares).at(layer, parts.site)
+        edit = parts.partly(whole or patch(cache=known.donated, of=known.runs.donors), shares).at(layer, parts.site)
         return _effect(known, _measured(taxi, known.runs, metric, [edit], known.residuals))
 
     shared = {"metric": metric, "whole": whole, "strength": strength}
@@ -174,7 +181,7 @@ def _effect(known: _Known, after: Float[Array, "rides"]) -> dict[str, Array]:
 def _to_first_order(parts: Parts, taxi: Taxi, runs: _Runs, metric: Readout, at: Array) -> dict[str, Array]:
     """Each ride has its own shares, so one gradient of the sum holds every ride's."""
     assert runs.donors is not None
-    whole = patch(cache=_activations(taxi, runs.donors, parts)).at(parts.layers, parts.site)
+    whole = patch(cache=_activations(taxi, runs.donors, parts), of=runs.donors).at(parts.layers, parts.site)
 
     def total(shares: Float[Array, "rides layers parts"]) -> tuple[Array, Array]:
         values = _measured(taxi, runs, metric, [parts.partly(whole, per_ride(shares))])
@@ -192,8 +199,9 @@ def _along_paths(
     parts: Parts, taxi: Taxi, both: tuple[_Known, Array], metric: Readout, to: Readout | None, layer: Array, head: Array
 ) -> dict[str, Array]:
     known, own = both
-    edits = [patch(cache=own).at(parts.layers, "z"), patch(cache=known.donated).at(layer, "z").heads(head)]
+    from_cache = functools.partial(patch, of=known.runs.edited)  # its counterfactuals are as long
+    edits = [from_cache(cache=own).at(parts.layers, "z"), from_cache(cache=known.donated).at(layer, "z").heads(head)]
     if to is not None:
         (arrived,) = read(taxi, known.runs.edited, [activations().at(to.placed_layers(), to.site)], edits=edits)
-        edits = [patch(cache=arrived).at(to.placed_layers(), to.site).replace(chosen_heads=to.chosen_heads)]
+        edits = [from_cache(cache=arrived).at(to.placed_layers(), to.site).replace(chosen_heads=to.chosen_heads)]
     return _effect(known, _measured(taxi, known.runs, metric, edits, known.residuals))

@@ -49,6 +49,7 @@ def require_usable(taxi: Taxi, rides: Rides, n_tokens: int, hooks: Hooks, tokens
             raise InputError(f"a mask of {n_flags:,} flags is longer than any ride; {PER_RIDE_ADVICE}")
         if taxi.is_known:  # in the runner's batches the number of rides means nothing
             edit.require_unambiguous(len(rides))
+        edit.require_for_rides(rides)
         if any(each is not None for each in (edit.depths, edit.mask, edit.condition)):
             edit.require_to_act(_reached(taxi, rides, n_tokens, tokens))
 

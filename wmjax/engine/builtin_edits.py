@@ -13,8 +13,9 @@ from wmjax.engine.hooks import At, PerRide, per_ride
 from wmjax.engine.sites import PATTERN, layers_with, shape_at
 from wmjax.errors import InputError
 from wmjax.model import Model
-from wmjax.pytree import require_shape
+from wmjax.pytree import is_traced, require_shape, static
 from wmjax.reductions import full_precision
+from wmjax.rides import Rides
 
 Directions = Float[ArrayLike, "*rank width"] | PerRide
 
@@ -35,12 +36,14 @@ def patch(
     *,
     vector: Vector | PerRide | None = None,
     cache: Float[ArrayLike, "rides tokens layers ..."] | None = None,
+    of: Rides | None = None,
     strength: float | Array | PerRide = 1.0,
 ) -> Edit:
     """Replace the activation by `vector`, or by its like in `cache`; or move it part of the way.
 
     A cache is `activations()` as `replay` returns them, with a row for each ride to be edited. It holds every
     layer, or those of this edit in their order. Tokens past the end of the cache's ride are left as they are.
+    `of` gives those rides; without it, each is taken to end where its activations are zero from there on.
     """
     if (vector is None) == (cache is None):
         raise InputError("patch takes either vector= or cache=")
@@ -48,10 +51,10 @@ def patch(
         return Edit(patched, {"vector": vector, "strength": strength})
     if (held := per_ride(cache).values).ndim < 4:
         raise InputError(f"a cache has the shape (rides, tokens, layers, …), not {held.shape}")
-    n_tokens = held.shape[1] - held.any(axis=tuple(range(2, held.ndim)))[:, ::-1].argmax(
-        axis=1
-    )  # zeros follow a ride's end
-    return _Patch(from_cache, {"cache": PerRide(held), "n_tokens": PerRide(n_tokens), "strength": strength})
+    after_the_end = held.any(axis=tuple(range(2, held.ndim)))[:, ::-1].cumsum(axis=1) == 0
+    n_tokens = held.shape[1] - after_the_end.sum(axis=1) if of is None else of.n_read
+    settings = {"cache": PerRide(held), "n_tokens": PerRide(n_tokens), "strength": strength}
+    return _Patch(from_cache, settings, ends_known=of is not None)
 
 
 def patched(h: Vector, at: At, *, vector: Vector, strength: float) -> Vector:
@@ -64,6 +67,23 @@ def from_cache(h: Vector, at: At, *, cache: Array, n_tokens: Array, layers: Arra
 
 
 class _Patch(Edit):
+    ends_known: bool = static(default=False, repr=False)
+
+    def require_for_rides(self, rides: Rides) -> None:
+        held, n_tokens = self.settings["cache"].values.shape[1], self.settings["n_tokens"].values
+        if not self.ends_known and not is_traced((rides, n_tokens)):
+            for row in np.flatnonzero(n_tokens < np.minimum(rides.n_read, held))[:1]:
+                raise InputError(
+                    f"ride {row + 1}: its cache is zero from token {n_tokens[row]} on, which may be the end of a "
+                    "shorter ride or an activation of zero; give patch the cache's rides, as of="
+                )
+
+    def require_within(self, model: Model) -> None:
+        super().require_within(model)
+        own, every = self.placed_layers(), layers_with(self.site, model)
+        if not is_traced(own) and len(own) == len(every) and list(own) != list(every):
+            raise InputError("with every layer in the cache, their order is not known; read and patch them in order")
+
     def bound_for(self, model: Model, n_positions: int) -> Self:
         cache, shape = self.settings["cache"].values, shape_at(self.site, model, n_positions)
         n_held, every, own = cache.shape[2], np.array(layers_with(self.site, model)), self.placed_layers()
@@ -113,4 +133,8 @@ def _plane(directions: Directions, unit: bool) -> dict[str, Any]:
 def projection(
     h: Vector, at: At, *, directions: Array, inverse: Array, value: Array, centre: Array, strength: float
 ) -> Vector:
+    if directions.shape[1] != h.shape[-1]:
+        raise InputError(
+            f"the directions have {directions.shape[1]} entries, and an activation has the shape {h.shape}"
+        )
     return h + strength * (jnp.asarray(value) - (h - centre) @ directions.T) @ inverse.T

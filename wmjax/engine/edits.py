@@ -29,7 +29,7 @@ from wmjax.engine.unbatched import if_anywhere
 from wmjax.errors import InputError
 from wmjax.model import Model, Residual, Taxi
 from wmjax.pytree import instances, is_traced, require_shape, static
-from wmjax.rides import State
+from wmjax.rides import Rides, State
 
 Vector = Float[Array, "width"]
 _DEEPEST = 2**31 - 1
@@ -97,6 +97,9 @@ class Edit(Hook):
                 f"where() got {n_rides} flags for {n_rides} rides; {PER_RIDE_ADVICE}, or else append one False"
             )
 
+    def require_for_rides(self, rides: Rides) -> None:
+        """For an edit that can check its settings against the given rides."""
+
     def require_to_act(self, reached: Bool[np.ndarray, "positions"]) -> None:
         """Refuse depths and masks that miss every position reached. Single flags may switch an edit off."""
         depths, mask = (x.values if isinstance(x, PerRide) else x for x in (self.depths, self.mask))
@@ -143,9 +146,20 @@ class Edit(Hook):
         """In words, and as a hash of all that decides what it does."""
         bound = self.replace(layers=self.placed_layers(), known=None).bound_for(model, model.context)
         code = [each.code.facts.sha256 for each in instances(Traced, bound)]
-        layers = ", ".join(map(str, self.placed_layers()))
-        words = f"{self.function.__name__.lstrip('_')} at {self.site} {layers}"
-        return {"edit": words, "sha256": digest((bound, np.array([*code, self.site], "S")))}
+        return {"edit": self._in_words(), "sha256": digest((bound, np.array([*code, self.site], "S")))}
+
+    def _in_words(self) -> str:
+        def each(values: Any) -> str:
+            return ", ".join(map(str, values))
+
+        words = ["scrambled"] * isinstance(self.function, _Scrambled)
+        words += [self.function.__name__.lstrip("_"), "at", self.site, each(self.placed_layers())]
+        if (heads := self.chosen_heads) is not None:
+            marked = heads.dtype == bool
+            words += ["in heads", each([f"{row + 1}.{head}" for row, head in np.argwhere(heads)] if marked else heads)]
+        if self.depths is not None:
+            words += ["at depths", each(self.depths)]
+        return " ".join(words + ["at some tokens"] * (self.mask is not None or self.condition is not None))
 
     def apply(self, layer: int | Array, h: Residual, state: State) -> Residual:
         here = (self.placed_layers() == layer).any()

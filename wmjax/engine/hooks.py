@@ -101,8 +101,8 @@ class Hook(Pytree):
     shape: tuple[int, ...] = static(default=(), repr=False)  # of one token's activation, once it is `bound`
 
     def at(self, layer: Integers, site: str | None = None) -> Self:
-        """Layer L is the residual after L blocks, or a site inside block L."""
-        site = site or ("resid_post" if self.fitted_at is None else self.fitted_at.site)
+        """Layer L is the residual after L blocks, or a site inside block L. A hook that has a site keeps it."""
+        site = site or ("resid_post" if self.site == LOGITS else self.site)
         if site not in SITES:
             raise InputError(f"unknown site {site!r}; the sites are {', '.join(SITES)}")
         return self.replace(layers=integers("layer", layer), site=site, known=None)

@@ -23,7 +23,7 @@ from wmjax.engine.sites import LOGITS
 from wmjax.model import Model, Taxi
 from wmjax.model.attention import Earlier, Reweigh, attend_back, attend_causally
 from wmjax.model.interface import Heads
-from wmjax.pytree import Pytree, require_shape, take
+from wmjax.pytree import Pytree, is_traced, require_shape, take
 from wmjax.reductions import full_precision
 from wmjax.rides import END, Rides, State, follow
 from wmjax.rides.state import last_position
@@ -44,7 +44,9 @@ class Prefix(Pytree):
 
     def __getitem__(self, rows: Any) -> "Prefix":
         rows = [rows] if isinstance(rows, int | np.integer) else rows
-        rows = rows if isinstance(rows, slice) else jnp.asarray(rows)
+        rows = (
+            jnp.asarray(rows) if is_traced(rows) else np.arange(len(self))[rows]
+        )  # JAX would clamp a row past the end
         rides, state, cache = take((self.rides, self.state, self.cache), rows)
         return Prefix(rides, state, self.residuals[:, rows], cache)
 
@@ -209,6 +211,6 @@ def _read_to_the_end(taxi: Taxi, hooks: Hooks, rides: Rides, residuals: Array | 
     taxi, state, (edits, readouts) = taxi.prepared(rides.goal), follow(taxi.world, rides), hooks
     needed = None if residuals is None else _rerun(taxi.model, edits, readouts)
     result = forward(taxi, state, within_rides(state), edits, readouts, needed, residuals)
-    last = jnp.arange(len(rides))[:, None], last_position(state)[:, None]
-    at_last, truth = take((result, follow(taxi.world, judged_as)), last)
+    truth = follow(taxi.world, judged_as)
+    at_last, truth = take((result, truth), (jnp.arange(len(rides))[:, None], last_position(truth)[:, None]))
     return _at_one_token(readouts, taxi.model, at_last, truth), _n_broken(result, state)

@@ -97,6 +97,8 @@ class Autoencoder(Fitted):
 
     @full_precision()
     def encode(self, h: Float[Array | np.ndarray, "*states width"]) -> Latents:
+        if h.shape[-1:] != self.centre.shape:
+            raise InputError(f"encode takes vectors of {len(self.centre)}, with heads side by side, not {h.shape}")
         return _strongest(self.encoder(h - self.centre), self.k)
 
     @full_precision()

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from wmjax.draws import Seed, generator_for
 from wmjax.engine import At, Edit, Prefix, Readout, branch, fork
 from wmjax.engine.edits import Vector
 from wmjax.engine.fitted import Fitted, Source
 from wmjax.engine.hooks import PerRide, map_per_ride
-from wmjax.errors import InputError, require_between
+from wmjax.errors import InputError, Undefined, require_between
 from wmjax.features.descent import beside_control, descend, require_budget
 from wmjax.features.means import random_subspace
 from wmjax.features.streaming import one_layer, with_truth
@@ -24,6 +24,7 @@ from wmjax.intervals import Estimate, mean_interval, ratio_interval
 from wmjax.model import Taxi
 from wmjax.pytree import n_bytes, take
 from wmjax.rides import Rides, State
+from wmjax.rides.state import require_true_last_state
 from wmjax.run import replay_last
 
 _KEPT_BYTES = 2**30  # of forks; the rest are read again at each use
@@ -62,7 +63,7 @@ class Subspace(Fitted):
         place = one_layer(taxi, layer, site)
         require_between("the rank", rank, 1, place.width)
         require_budget(steps, batch_size, learning_rate)
-        metric, vectors, wanted = _as_in_source(taxi, base, source, metric, place)
+        base, metric, vectors, wanted = _as_in_source(taxi, base, source, metric, place)
         if (_values(taxi, base, metric) == wanted).all():
             raise InputError("the metric is the same for each base ride as for its source, so there is nothing to fit")
         start = cls(random_subspace(generator_for(seed, "subspace"), rank, place.width), source=place)
@@ -91,7 +92,7 @@ class Subspace(Fitted):
     def score(self, taxi: Taxi, base: Rides, source: Rides, metric: Readout) -> pd.DataFrame:
         """One row a measure, beside a random subspace. `n` counts the rides."""
         self.require_for(taxi)
-        metric, vectors, wanted = _as_in_source(taxi, base, source, metric, self.source)
+        base, metric, vectors, wanted = _as_in_source(taxi, base, source, metric, self.source)
         before = _values(taxi, base, metric)
 
         def scores(subspace: Subspace) -> dict[str, Estimate]:
@@ -128,6 +129,7 @@ class Steering(Fitted):
         """
         place = one_layer(taxi, layer, site)
         require_budget(steps, batch_size, learning_rate)
+        rides = rides[_judged(taxi, rides, metric)]
         _, vectors, _ = _last_states(taxi, rides, metric, place)
         if norm is None and not np.ptp(vectors, axis=0).any():
             raise InputError("the activation is the same at every last state, and so sets no scale; give norm=")
@@ -156,6 +158,7 @@ class Steering(Fitted):
     def score(self, taxi: Taxi, rides: Rides, metric: Readout) -> pd.DataFrame:
         """One row a measure, beside a random vector. `n` counts the rides."""
         self.require_for(taxi)
+        rides = rides[_judged(taxi, rides, metric)]
         before = _values(taxi, rides, metric)
         real, control = (_values(taxi, rides, metric, each.push()) for each in (self, self.random()))
         return beside_control(_effects(rides, before, real), "random vector", _effects(rides, before, control))
@@ -183,13 +186,23 @@ def _one_a_ride(values: Any) -> Values:
     if not isinstance(values, np.ndarray) or values.size != len(values):
         found = f"shape {values.shape[1:]}" if isinstance(values, np.ndarray) else f"a {type(values).__name__}"
         raise InputError(f"a metric must give one number a ride, not {found}")
-    for row in np.flatnonzero(~np.isfinite(values))[:1]:
-        raise InputError(f"ride {row + 1}: the metric is {values.flat[row]}")
     return values.reshape(-1).astype(np.float32)
 
 
+def _judged(taxi: Taxi, rides: Rides, metric: Readout) -> Bool[np.ndarray, "rides"]:
+    """A metric gives NaN for a state that it cannot judge."""
+    values = _one_a_ride(*replay_last(taxi, rides, [metric]))
+    require_true_last_state(taxi.world, rides)
+    if np.isnan(values).all():
+        raise Undefined("the metric cannot judge the last state of any of these rides; cut them earlier")
+    return ~np.isnan(values)
+
+
 def _values(taxi: Taxi, rides: Rides, metric: Readout, *edits: Edit) -> Values:
-    return _one_a_ride(*replay_last(taxi, rides, [metric], edits=edits))
+    values = _one_a_ride(*replay_last(taxi, rides, [metric], edits=edits))
+    if not np.isfinite(values).all():
+        raise InputError("the metric is not a finite number for some ride")
+    return values
 
 
 def _last_states(taxi: Taxi, rides: Rides, metric: Readout, place: Source) -> tuple[State, np.ndarray, Values]:
@@ -212,15 +225,16 @@ class _Told:
 
 def _as_in_source(
     taxi: Taxi, base: Rides, source: Rides, metric: Readout, place: Source
-) -> tuple[Readout, PerRide, Values]:
-    """The metric as it judges the source rides, their last activations, and its values there."""
+) -> tuple[Rides, Readout, PerRide, Values]:
+    """The base rides whose source can be judged; the metric as it judges those; their activations and its values."""
     if len(base) != len(source):
         raise InputError(f"there are {len(base):,} base rides and {len(source):,} source rides; match them row by row")
     for row in np.flatnonzero(base.n_moves != source.n_moves)[:1]:
         raise InputError(f"ride {row + 1}: the base has {base.n_moves[row]} moves and its source {source.n_moves[row]}")
+    base, source = take((base, source), _judged(taxi, source, metric))
     state, vectors, wanted = _last_states(taxi, source, metric, place)
     settings = metric.settings | {"told_state": jax.tree.map(PerRide, state)}
-    return metric.replace(function=_Told(metric.function), settings=settings), PerRide(vectors), wanted
+    return base, metric.replace(function=_Told(metric.function), settings=settings), PerRide(vectors), wanted
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from wmjax.errors import InputError
 from wmjax.pytree import Pytree
 from wmjax.rides.batch import END, Rides, padded_rows
 from wmjax.world import NO_STREET, World
@@ -116,3 +117,10 @@ def last_position(state: State) -> Int[Array, "rides"]:
     """A ride whose last move is its first illegal one has failed from the state before. One that goes on is read on."""
     n_read, n_live = state.read.sum(axis=1), state.live.sum(axis=1)
     return (n_read - 1 - (n_read == n_live + 1)).clip(0)
+
+
+def require_true_last_state(world: World, rides: Rides) -> None:
+    """For rides that are judged there."""
+    state = follow(world, rides)
+    for row in np.flatnonzero(np.asarray(last_position(state) >= state.live.sum(axis=1)))[:1]:
+        raise InputError(f"ride {row + 1}: it goes on off the graph, so it has no true state to be judged by; cut it")

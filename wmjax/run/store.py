@@ -57,12 +57,16 @@ class Results:
 
     def grid(self, runs: Sequence[Mapping[str, Any]]) -> Grid:
         """`runs` has each model's `precision` and `edits`."""
-        shape, notes = tuple(map(len, self.axes.values())), []
+        shape, notes = tuple(map(len, self.axes.values())), list[str]()
         for model, run in zip(self.axes.get(CHECKPOINT, ["The model"]), runs, strict=True):
-            notes += [f"{model} ran in {run['precision']}."] * (run["precision"] != "float32")
-            notes += [f"{model} was edited by {each['edit']}." for each in run.get("edits", ())]
+            notes += model_notes(run["precision"], run.get("edits", ()), model)
         values = {name: x.reshape(*shape, *x.shape[1:]) for name, x in self.values.items()}
         return Grid(self.axes, values, tuple(notes), np.array(self.layout["units"]) if "units" in self.layout else None)
+
+
+def model_notes(precision: str, edits: Sequence[Mapping[str, str]], name: str = "The model") -> tuple[str, ...]:
+    rounded = [f"{name} ran in {precision}."] * (precision != "float32")
+    return *rounded, *(f"{name} was edited by {each['edit']}." for each in edits)
 
 
 class Folder:
