@@ -84,9 +84,11 @@ def compared(cpu: Answers, first: Answers, second: Answers) -> pd.DataFrame:
 
 
 def tables_compared(cpu: Path, accelerator: Path) -> pd.DataFrame:
-    """Each indicator may move by half the width of its interval."""
+    """Each indicator may move by half the width of its interval. One that is undefined must be so in both."""
     expected, found = (pd.read_json(folder / "indicators.json").set_index("indicator") for folder in (cpu, accelerator))
     errors, allowed = (found.value - expected.value).abs(), (expected.high - expected.low) / 2
+    neither = found.value.isna() & expected.value.isna()
+    errors[neither] = allowed[neither] = 0.0
     return _with_verdict([(name, "the CPU's table", errors[name], allowed[name]) for name in expected.index])
 
 

@@ -15,7 +15,7 @@ from typing import Any, get_args
 from experiments.benchmarks.timing import seconds_for
 from wmjax.settings import Precision
 
-_STREAMED_VALUES = 2**27  # half a gigabyte, which no processor's cache holds
+_STREAMED_VALUES = 2**27, 2**30  # from half a gigabyte, which no cache holds, to what outlasts a GPU's launch
 _LARGEST_MATRIX = 8192
 
 
@@ -63,5 +63,7 @@ def rates(
             best = max(best, 2 * size**3 / seconds)
         return best
 
-    bandwidth = 4 * _STREAMED_VALUES / fastest(stream(_STREAMED_VALUES))
-    return {precision: flops(precision) for precision in get_args(Precision)} | {"bytes": bandwidth}
+    n_values, most = _STREAMED_VALUES
+    while (seconds := fastest(stream(n_values))) < 0.002 and n_values < most:
+        n_values *= 2
+    return {precision: flops(precision) for precision in get_args(Precision)} | {"bytes": 4 * n_values / seconds}

@@ -175,10 +175,12 @@ def _compilations() -> list[tuple[float, float]]:
 class Ours:
     def __init__(self, name: str, folder: Path) -> None:
         wm.runtime.set_up()
-        self.taxi, self._ready = inputs.load_taxi(name, folder), False
+        # JAX keeps whatever it once took of a GPU's memory, and the other sides need that until this one's turn.
+        with jax.default_device(jax.devices("cpu")[0]):
+            self.taxi, self._ready = inputs.load_taxi(name, folder), False
 
     def get_ready(self, workload: Workload, precision: Precision) -> None:
-        self.taxi, self._ready = jax.device_get(self.taxi), True  # until its turn, it leaves the device to the others
+        self._ready = True
         with without_running():
             _RUNS[type(workload)](self.taxi.with_precision(precision), workload)
 
@@ -187,7 +189,7 @@ class Ours:
             jax.clear_caches()  # so that each row shows all of its own compilation
             program.compile_once.cache_clear()
         taxi, kind, step = self.taxi.with_precision(precision), type(workload), len(workload)
-        taxi = taxi.replace(model=jax.device_put(taxi.model))
+        taxi = taxi.replace(model=jax.device_put(taxi.model, jax.local_devices()[0]))
         run = functools.partial(_RUNS[kind], taxi)
         if jax.default_backend() == "cpu" and kind in _CPU_BATCH:
             step = _CPU_BATCH[kind] * max(2, Crew.of(taxi).lanes)
