@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 import jax
@@ -15,7 +15,6 @@ from jax.experimental import multihost_utils
 from wmjax.errors import InputError
 from wmjax.files import atomically, draft_of, require_local, require_vacant
 
-Value = TypeVar("Value", int, float, bool)
 VARIABLE = "WMJAX_HOSTS"
 
 
@@ -49,7 +48,7 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def agreed(value: Value) -> Value:
+def agreed[Value: (int, float, bool)](value: Value) -> Value:
     """The first host's value. A decision that rests on a clock, a disk or a memory size goes through here."""
     if jax.process_count() == 1:
         return value

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import rich.progress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
-Item = TypeVar("Item")
-
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
-def track(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
     if not console.is_terminal or total < 4:
         return iter(items)
     return iter(rich.progress.track(items, title, total, console=console, transient=True))

@@ -5,7 +5,7 @@ import hashlib
 import math
 import textwrap
 from collections.abc import Iterable
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import chex
 import jax
@@ -15,7 +15,6 @@ from wmjax.errors import InputError
 from wmjax.shown import Shown
 
 _MOST_NUMBERS_SHOWN = 16
-Node = TypeVar("Node")
 
 
 def static(**options: Any) -> Any:
@@ -59,7 +58,7 @@ def require_shape(name: str, array: Any, shape: tuple[Any, ...]) -> None:
         raise InputError(f"{name} has shape {np.shape(array)}, not ({wanted})") from None
 
 
-def instances(kind: type[Node], tree: Any) -> list[Node]:
+def instances[Node](kind: type[Node], tree: Any) -> list[Node]:
     """The outermost parts of `tree` that are of this kind."""
     parts = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return [part for part in parts if isinstance(part, kind)]

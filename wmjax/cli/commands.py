@@ -1,5 +1,7 @@
 """One function a command. tyro makes the flags and the help from their signatures and docstrings."""
 
+__lazy_modules__ = ["wmjax.measures.failure.shift", "wmjax.rides.text", "wmjax.rides.walks", "wmjax.world.fetch"]
+
 import json as json_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +13,11 @@ import wmjax as wm
 from wmjax.cli.printing import print_facts
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_local, require_vacant
+from wmjax.measures.failure.shift import illegal_by_distance
+from wmjax.rides.text import read_driven
+from wmjax.rides.walks import default_longest_walk
 from wmjax.settings import OVERPASS_URL, UPSTREAM_URL, Dataset, Precision, Protocol, Recipe
+from wmjax.world.fetch import RIDES_FILE, SHORTEST_PATHS_WORLD
 
 Flat = tyro.conf.arg(name="")
 
@@ -63,16 +69,12 @@ def score(rides: Positional[Path], *, world: Path, by_distance: bool = False, js
         by_distance: Add the share that goes off the graph, by distance from origin to goal.
         json: Print the counts as JSON.
     """
-    from wmjax.rides.text import read_driven
 
     city = wm.load_world(world)
     replayed = read_driven(rides, city)
     counts = wm.count_outcomes(wm.outcomes(city, replayed))
     if not by_distance:
         return print_facts(counts, json)
-
-    from wmjax.measures.failure.shift import illegal_by_distance
-    from wmjax.rides.walks import default_longest_walk
 
     table = illegal_by_distance(city, replayed, default_longest_walk(city))
     print_facts(counts | ({"by_distance": json_module.loads(wm.report.as_json(table))} if json else {}), json)
@@ -89,7 +91,6 @@ def reconstruct(rides: Positional[Path], *, world: Path, out: Path, json: bool =
         out: A new folder, for the list of streets and their map.
         json: Print the counts as JSON.
     """
-    from wmjax.rides.text import read_driven
 
     require_vacant(out)
     city = wm.load_world(world)
@@ -243,7 +244,6 @@ def fetch(
         overpass_url: An Overpass server that keeps OpenStreetMap's history.
         json: Print the result as JSON.
     """
-    from wmjax.world.fetch import RIDES_FILE, SHORTEST_PATHS_WORLD
 
     folder = wm.fetch_manhattan(out, upstream_url=upstream_url, overpass_url=overpass_url)
     paths = {"world": folder, "rides": folder / RIDES_FILE, "shortest_paths_world": folder / SHORTEST_PATHS_WORLD}

@@ -1,17 +1,31 @@
 """`wmjax world`: a map from any source becomes a world folder, with a picture and an account of what was dropped."""
 
+__lazy_modules__ = [
+    "wmjax",
+    "wmjax.world.conversion",
+    "wmjax.world.district",
+    "wmjax.world.folder",
+    "wmjax.world.osm",
+    "wmjax.world.sources",
+    "wmjax.world.upstream",
+]
+
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tyro.conf import Positional
 
 import wmjax as wm
+from wmjax import progress
 from wmjax.cli.printing import print_facts
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
-
-if TYPE_CHECKING:
-    from wmjax.world.conversion import Conversion
+from wmjax.world.conversion import Conversion
+from wmjax.world.district import in_core, strongly_connected
+from wmjax.world.folder import read_nodes
+from wmjax.world.osm import convert_place
+from wmjax.world.sources import convert_map
+from wmjax.world.upstream import located
 
 _PLACE = "osm:"
 _GENERATORS = {"island": "island", "grid": "grid_city", "maze": "maze"}
@@ -47,11 +61,6 @@ def world(
         seed: Which generated world. By default 0.
         json: Print the counts as JSON.
     """
-    from wmjax import progress
-    from wmjax.world.conversion import Conversion
-    from wmjax.world.district import strongly_connected
-    from wmjax.world.folder import read_nodes
-    from wmjax.world.upstream import located
 
     require_vacant(out)
     own_size = size if near is None else None
@@ -91,9 +100,7 @@ def world(
     print_facts(_counts(whole, kept, dropped) | notes, json)
 
 
-def _read(source: str, two_way: bool, crs: str | None) -> "Conversion":
-    from wmjax.world.osm import convert_place
-    from wmjax.world.sources import convert_map
+def _read(source: str, two_way: bool, crs: str | None) -> Conversion:
 
     if source.startswith(_PLACE):
         return convert_place(source.removeprefix(_PLACE), two_way)
@@ -105,8 +112,7 @@ def _read(source: str, two_way: bool, crs: str | None) -> "Conversion":
     return convert_map(Path(source), two_way, crs)
 
 
-def _counts(whole: "wm.World", kept: "wm.World", dropped: dict[str, int]) -> dict[str, int]:
-    from wmjax.world.district import in_core
+def _counts(whole: wm.World, kept: wm.World, dropped: dict[str, int]) -> dict[str, int]:
 
     return {
         "intersections": kept.n_nodes,

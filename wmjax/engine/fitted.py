@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from wmjax.engine.hooks import Integers, Place, SomeHook, integers
+from wmjax.engine.hooks import Hook, Integers, Place, integers
 from wmjax.engine.sites import PATTERN, SITES, layers_with, shape_at
 from wmjax.errors import InputError, require_among
 from wmjax.model import Taxi
@@ -90,7 +90,7 @@ class Fitted(Pytree):
                 "to use it there on purpose, call its transferred(taxi)"
             )
 
-    def _hook(self, kind: type[SomeHook], function: Callable[..., Any], **settings: Any) -> SomeHook:
+    def _hook[SomeHook: Hook](self, kind: type[SomeHook], function: Callable[..., Any], **settings: Any) -> SomeHook:
         """`function` gets this object as its setting `fitted`."""
         place = self.source.place
         return kind(function, {"fitted": self} | settings, site=place.site, fitted_at=place)

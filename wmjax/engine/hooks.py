@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -191,14 +191,11 @@ def _require_single_numbers(function: Callable[..., Any], settings: dict[str, An
             raise InputError(f"{name} must be one number, not an array of shape {shape}; {PER_RIDE_ADVICE}")
 
 
-SomeHook = TypeVar("SomeHook", bound=Hook)
-
-
 def any_at(site: str, *hooks: Iterable[Hook]) -> bool:
     return any(each.site == site for some in hooks for each in some)
 
 
-def listed(hooks: Iterable[SomeHook], kind: type[SomeHook]) -> tuple[SomeHook, ...]:
+def listed[SomeHook: Hook](hooks: Iterable[SomeHook], kind: type[SomeHook]) -> tuple[SomeHook, ...]:
     """What a user gave as edits or readouts."""
     given = tuple(hooks) if isinstance(hooks, Iterable) else (hooks,)
     for wrong in (each for each in given if not isinstance(each, kind)):

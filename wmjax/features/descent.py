@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from wmjax import progress
 from wmjax.errors import InputError, require_between
 from wmjax.intervals import Estimate
 from wmjax.reductions import full_precision
-
-Params = TypeVar("Params")
 
 _STEPS_A_LOOK = 20  # looking at the loss makes the host wait for the device
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -15,8 +15,6 @@ from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
 from wmjax.rides.walks import is_held_out
 from wmjax.settings import MAX_SEED, Dataset, Protocol
-
-Result = TypeVar("Result")
 
 _STATES_PER_INTERSECTION = {"fit": 300, "choose": 60, "report": 150}
 _SHARE_FOR_CHOOSING = 0.25
@@ -110,7 +108,7 @@ class Study:
         return self.layers[np.lexsort(np.nan_to_num(scores[::-1], nan=-np.inf))[-1]]
 
 
-def once(measure: Callable[..., Result]) -> Callable[..., Result]:
+def once[Result](measure: Callable[..., Result]) -> Callable[..., Result]:
     """Keep the result on the study, so that indicators and experiments share it."""
 
     @functools.wraps(measure)

@@ -1,6 +1,8 @@
 """Maps to scale: streets, rides, and where they failed."""
 
-from typing import TYPE_CHECKING, Any
+__lazy_modules__ = ["wmjax.engine"]  # drawing a city should not wait for the engine to load
+
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,14 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from wmjax.engine import Driven
 from wmjax.errors import InputError, require_between
 from wmjax.report.figures import BLUE, GREY, ORANGE, VERMILION, legend, panels, style
 from wmjax.rides import Outcome, Rides, follow
 from wmjax.world import NO_STREET, World
 from wmjax.world.district import in_core
-
-if TYPE_CHECKING:  # drawing a city should not wait for the engine to load
-    from wmjax.engine import Driven
 
 _FAILURES = {Outcome.ILLEGAL: (VERMILION, "X"), Outcome.WRONG_STOP: (BLUE, "s"), Outcome.CAPPED: (ORANGE, "^")}
 
@@ -87,7 +87,7 @@ def city_map(world: World) -> Figure:
     return figure
 
 
-def failure_map(driven: "Driven", world: World, *, routes: int = 5) -> Figure:
+def failure_map(driven: Driven, world: World, *, routes: int = 5) -> Figure:
     """Where each ride that did not arrive ended, by outcome, and the whole way of the first few."""
     require_between("routes", routes, 0, 10_000)
     outcome, km = np.asarray(driven.outcome), world.metres / 1000

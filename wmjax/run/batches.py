@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,9 +13,6 @@ from wmjax import hosts, runtime
 from wmjax.model import Taxi
 from wmjax.pytree import n_bytes
 from wmjax.run import program
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 MAX_RESULT_BYTES = 8 * 1024**3
 _MOST_CPU_LANES = 4
@@ -57,7 +54,7 @@ class Crew(NamedTuple):
         grains = -(-share // grain)
         return grain * -(-grains // -(-grains // (most // grain)))
 
-    def in_parallel(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    def in_parallel[Task, Result](self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """`work(task)` for each, in order. Tasks are dealt to the hosts, and every host gets every result."""
         tasks, n_hosts = iter(tasks), jax.process_count()
         waiting: collections.deque[tuple[int, Future[Result]]] = collections.deque()

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from wmjax import hosts, runtime
 from wmjax.engine.traced import Code, Traced, data_of, shape_of, trace, with_data
 from wmjax.errors import InputError
 from wmjax.pytree import n_bytes, take
-
-Plan = TypeVar("Plan")
 
 _EVERYWHERE, _DEALT = PartitionSpec(), PartitionSpec("devices")
 _BESIDE_THE_LARGEST = 1.15  # what a rollout takes in all, over its cache
@@ -91,7 +89,7 @@ def compile_once(code: Code, n_shared: int, devices: Mesh) -> tuple[Any, int]:
     return compiled, runtime.bytes_taken(compiled)
 
 
-def fitted(
+def fitted[Plan](
     plan: Callable[[int], tuple[int, Sequence[Program], Plan]],
     most: int,
     lanes: int,

@@ -1,5 +1,7 @@
 """A table of intersections becomes ids with latitudes and longitudes."""
 
+__lazy_modules__ = ["pyproj"]
+
 import ast
 import contextlib
 import re
@@ -9,6 +11,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 import numpy as np
+import pyproj
 from jaxtyping import Float
 
 from wmjax.errors import InputError
@@ -111,7 +114,6 @@ def _x_y(nodes: Table) -> Float[np.ndarray, "nodes 2"]:
 
 def _unprojected(nodes: Table, crs: str) -> Float[np.ndarray, "nodes 2"]:
     """A projection's north is not true north, so its metres cannot be used as they are."""
-    import pyproj
 
     given = crs
     with contextlib.suppress(ValueError, SyntaxError):

@@ -1,9 +1,12 @@
 """A street network as networkx holds it becomes two tables."""
 
+__lazy_modules__ = ["networkx"]
+
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import networkx as nx
 import numpy as np
 
 from wmjax.errors import InputError
@@ -13,16 +16,13 @@ from wmjax.world.graph import World
 from wmjax.world.intersections import COORDINATES, one_word, positions
 from wmjax.world.table import Columns, Table, find_columns, quoted
 
-if TYPE_CHECKING:
-    import networkx as nx
 
-
-def from_networkx(graph: "nx.Graph", *, two_way: bool = False, crs: str | None = None) -> World:
+def from_networkx(graph: nx.Graph, *, two_way: bool = False, crs: str | None = None) -> World:
     """Nodes need `lat` and `lon`, or `x` and `y`. Edges may have a `length` and a `oneway`, or each a `move`."""
     return convert_graph(graph, "the graph", two_way, crs).told()
 
 
-def convert_graph(graph: "nx.Graph", source: Path | str, two_way: bool, crs: str | None) -> Conversion:
+def convert_graph(graph: nx.Graph, source: Path | str, two_way: bool, crs: str | None) -> Conversion:
     ids = {node: _id(node) for node in graph}
     if len(set(ids.values())) < len(ids):
         raise InputError(f"{source}: two nodes have the same id once written as text, as 1 and '1' have")

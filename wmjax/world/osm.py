@@ -1,9 +1,13 @@
 """OpenStreetMap's drivable streets through OSMnx: of a place by its name, and of a file."""
 
+__lazy_modules__ = ["networkx", "wmjax.world.servers"]
+
 import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import networkx as nx
 
 from wmjax import progress
 from wmjax.errors import InputError
@@ -11,9 +15,7 @@ from wmjax.files import cache_folder
 from wmjax.world.conversion import Conversion
 from wmjax.world.graph import World
 from wmjax.world.networks import cause_of, convert_graph
-
-if TYPE_CHECKING:
-    import networkx as nx
+from wmjax.world.servers import ask_overpass
 
 _FOR_CARS = {
     "motorway",
@@ -37,7 +39,6 @@ def read_place(name: str, *, two_way: bool = False) -> World:
 
 
 def convert_place(name: str, two_way: bool) -> Conversion:
-    from wmjax.world.servers import ask_overpass
 
     if not name.strip():
         raise InputError("name a place, as in 'Piedmont, California'")
@@ -46,7 +47,7 @@ def convert_place(name: str, two_way: bool) -> Conversion:
     if cache == "./cache":  # its default, which would litter the working folder
         cache = cache_folder() / "osmnx"
 
-    def download(hooks: dict[str, Any]) -> "nx.Graph":
+    def download(hooks: dict[str, Any]) -> nx.Graph:
         options = osmnx.settings.requests_kwargs | {"hooks": hooks}
         try:
             with _set(osmnx.settings, cache_folder=cache, requests_kwargs=options):
@@ -61,7 +62,7 @@ def convert_place(name: str, two_way: bool) -> Conversion:
     return convert_graph(graph, name, two_way, None)
 
 
-def read_osm_xml(path: Path) -> "nx.Graph":
+def read_osm_xml(path: Path) -> nx.Graph:
     """A file also holds footpaths, rivers and buildings. An intersection is where streets meet or one of them ends."""
     osmnx = _osmnx(f"{path}: is OpenStreetMap's OSM XML, and reading it")
     tags = ["highway", "junction", "area", *_ACCESS, *_ONE_WAY, *_ONE_SIDE]

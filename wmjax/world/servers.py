@@ -3,15 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from wmjax import progress
 from wmjax.errors import InputError
-
-Answer = TypeVar("Answer")
 
 ATTEMPTS = 4
 PAUSE_SECONDS = 4.0  # grows with each attempt
@@ -49,7 +47,7 @@ def request(method: str, url: str, **options: Any) -> requests.Response:
     raise InputError(f"{url}: the download failed ({cause}, or name a mirror")
 
 
-def ask_overpass(source: str, ask: Callable[[dict[str, Any]], Answer]) -> Answer:
+def ask_overpass[Answer](source: str, ask: Callable[[dict[str, Any]], Answer]) -> Answer:
     """Overpass reports a timeout as HTTP 200, with a `remark` beside what it has found so far.
 
     `ask` gets the hooks of requests that notice this, and is called again if they do.

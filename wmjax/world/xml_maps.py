@@ -1,5 +1,7 @@
 """Maps in XML: GraphML, which networkx reads, and OpenStreetMap's own format, which OSMnx reads."""
 
+__lazy_modules__ = ["networkx"]
+
 import bz2
 import contextlib
 import gc
@@ -8,17 +10,16 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 from xml.etree import ElementTree
+
+import networkx as nx
 
 from wmjax.errors import InputError
 from wmjax.files import require_file
 from wmjax.world.conversion import Conversion
 from wmjax.world.networks import cause_of, convert_graph
 from wmjax.world.osm import read_osm_xml
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 MAX_XML_BYTES = 1024**3
 _GRAPHML_SPELLINGS = {  # networkx would pass over the first of each, and with it a street's direction
@@ -65,8 +66,7 @@ def convert_xml(path: Path, two_way: bool, crs: str | None) -> Conversion:
     return convert_graph(graph, path, two_way, crs)
 
 
-def _read_graphml(content: bytes) -> "nx.Graph":
-    import networkx as nx
+def _read_graphml(content: bytes) -> nx.Graph:
 
     for written, known in _GRAPHML_SPELLINGS.items():
         content = content.replace(written, known)
