@@ -51,20 +51,20 @@ def _get_ready(shape: str, peers: list[str], folder: Path) -> list[_Turn]:
     return turns
 
 
-def _table(folder: Path, budget: float, **variables: str) -> float:
-    command = ["-m", "wmjax", "indicators", "--budget", str(budget), "--overwrite", "--out", str(folder)]
+def _table(folder: Path, flags: list[str], **variables: str) -> float:
+    command = ["-m", "wmjax", "indicators", *flags, "--overwrite", "--out", str(folder)]
     return measured(command, env=os.environ | variables)["seconds"]
 
 
-def _check(out: Path, budget: float) -> tuple[pd.DataFrame, float]:
+def _check(out: Path, flags: list[str]) -> tuple[pd.DataFrame, float]:
     """Also gives the seconds that the table took from a cold start."""
     from experiments.benchmarks import checks
 
     with ThreadPoolExecutor(5) as pool:
         runs = ("cpu", False), (None, False), (None, True)
         answers = [pool.submit(alone, "checks", "answers", *each) for each in runs]
-        on_cpu = pool.submit(_table, out / "table-on-cpu", budget, JAX_PLATFORMS="cpu")
-        cold = pool.submit(_table, out / "table", budget)
+        on_cpu = pool.submit(_table, out / "table-on-cpu", flags, JAX_PLATFORMS="cpu")
+        cold = pool.submit(_table, out / "table", flags)
         table = checks.compared(*(each.result() for each in answers))
         write_text(out / "checks.csv", table.to_csv(index=False))
         on_cpu.result(), cold.result()
@@ -87,7 +87,12 @@ def _time(turns: list[_Turn], sides: list[str], scratch: Path, seconds: float, r
 
 
 def accelerator(
-    *, out: Path, shapes: tuple[ShapeName, ...] = ("48x384", "48x1600"), seconds: float = 2.0, budget: float = 1.0
+    *,
+    out: Path,
+    shapes: tuple[ShapeName, ...] = ("48x384", "48x1600"),
+    seconds: float = 2.0,
+    budget: float = 1.0,
+    only: tuple[str, ...] = (),
 ) -> None:
     """Check and time one GPU. Needs the 'peers' extra, about 16 cores and 100 GB of memory, and an idle machine.
 
@@ -96,14 +101,16 @@ def accelerator(
         shapes: Layers x width, with random weights.
         seconds: The budget of one measurement. One whole batch is timed even if it takes longer.
         budget: Of the demo's indicator table.
+        only: Its indicators. By default, all.
     """
     require_between("seconds", seconds, 0.001, 3600)
     require_vacant(out)
+    flags = ["--budget", str(budget), "--only", *only]
     began, results, peers = time.perf_counter(), Results(out), list(filter(compare.installed, _PEERS))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1 + len(shapes)) as pool:
         # The processes inherit these: they share the GPU, every model is local, and nothing is compiled beforehand.
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", HF_HUB_OFFLINE="1", XDG_CACHE_HOME=scratch)
-        checking = pool.submit(_check, out, budget)
+        checking = pool.submit(_check, out, flags)
         ready = [pool.submit(_get_ready, shape, peers, Path(scratch, shape)) for shape in shapes]
         # The peers come first, since their weights wait on the device.
         turns = sorted((turn for each in ready for turn in each.result()), key=lambda turn: turn.side == OURS)
@@ -111,7 +118,7 @@ def accelerator(
         times = {"checks and compilation": time.perf_counter() - began}
         _time(turns, [OURS, *peers], Path(scratch), seconds, results)
         checks, times["the demo's table, cold, beside the compilations"] = checking.result()
-        times["the demo's table, warm"] = _table(out / "table", budget)
+        times["the demo's table, warm"] = _table(out / "table", flags)
     times["the whole command"] = time.perf_counter() - began
     write_text(out / "seconds.csv", pd.Series(times, name="seconds").round(1).to_csv(index_label="part"))
     print(summary.as_markdown(results), checks.to_string(index=False), sep="\n")

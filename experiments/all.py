@@ -17,15 +17,19 @@ from experiments import (
     position_by_layer,
     position_heads,
     street_map,
+    street_variants,
     superposition,
     teleport_strength,
 )
 from wmjax.cli.experiment import main
 
-MAP = (position_by_layer, teleport_strength, street_map, superposition, coordinates, legal_moves, map_reconstruction)
+MAP = (position_by_layer, teleport_strength, superposition, coordinates, legal_moves, map_reconstruction)
+STREETS = street_map, street_variants
 NAVIGATION = compass_steering, compass_strength, compass_ablation, logit_mechanisms, at_goal, continue_commit
 CIRCUITS = position_heads, compass_path
-EXPERIMENTS = [script.run for script in (*MAP, look_back, *NAVIGATION, *CIRCUITS, emergence)] + failures.EXPERIMENTS
+EXPERIMENTS = [
+    script.run for script in (*MAP, *STREETS, look_back, *NAVIGATION, *CIRCUITS, emergence)
+] + failures.EXPERIMENTS
 
 if __name__ == "__main__":
     main(EXPERIMENTS)

@@ -3,6 +3,7 @@
 Each test is driven until enough rides have gone off the graph. Above: the true intersection's write (broken) and the
 strongest wrong one's (solid) on the way to the event. Below: medians at the event, and the mean of shared moves.
 Writes, noise and norm are shares of their typical value; bands are quartiles, and bars 95% intervals.
+In the table, `by_chance` is the share of silent slips that random rivals would give.
 """
 
 import pandas as pd
@@ -29,6 +30,8 @@ def run(study: wm.Study) -> Finding:
     last = {test: failure.failures(study, test) for test in tests}
     kinds = {(test, kind): pooled_mean(x.kind == kind, x) for test, x in last.items() for kind in failure.CLASSES}
     shares, medians, courses = estimates_table(kinds, "test", "kind"), [], []
+    by_chance = {test: x.silent_by_chance.mean() for test, x in last.items()}
+    shares["by_chance"] = shares.test.map(by_chance).where(shares.kind == "silent slip")
     for test in tests:
         rides = failure.collected(study, test)
         for traced, events in ((rides.sample, classes.references), (rides.failed, failure.failures)):
@@ -75,7 +78,7 @@ def settings(study: wm.Study) -> pd.DataFrame:
     """What the analysis derived from this model."""
     code = failure.position_code(study)
     derived = {f"typical_{name}": value for name, value in vars(code.typical).items()} | {"layer": code.layer}
-    derived |= {"near_cosine": classes.near_cosine(study), "suppliers": classes.n_suppliers(study)}
+    derived |= {"near_cosine": classes.near_cosine(study), "suppliers": study.protocol.suppliers}
     return pd.DataFrame([derived | {"give_up_threshold": give_up_threshold(study)}])
 
 

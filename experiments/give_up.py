@@ -1,6 +1,6 @@
 """The give-up direction (Fig. 26a)
 
-It contrasts late states far from the goal where `end` is likely with equally deep ones where it is not. Here it is
+It contrasts deep states whose goal is out of reach, or nearly so, with equally deep ones whose goal is easy. Here it is
 added halfway along rides that arrive. Norms by class are in failure_classes, and its removal in failure_repair.
 """
 
@@ -22,7 +22,7 @@ def run(study: wm.Study) -> Finding:
         (arriving.depth == arriving.groupby("ride").depth.transform("max") // 2) & (arriving.distance > 0)
     ]
     if found is None or halfway.empty:
-        raise wm.Undefined("it hardly ever gives up far from the goal" if found is None else "no stress ride arrives")
+        raise wm.Undefined("too few of its rides lose their goal" if found is None else "no stress ride arrives")
     rides = prefixes(sample.rides, halfway[: study.protocol.sample(1000)])
     directions = {"give-up direction": found.contrast, "random direction": found.contrast.random(study.protocol.seed)}
     table = pd.concat(

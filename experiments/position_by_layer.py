@@ -10,7 +10,7 @@ import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.features import intersection
 from wmjax.intervals import estimates_table, mean_interval
-from wmjax.measures import decode, teleport
+from wmjax.measures import causal, decode
 from wmjax.measures.held_out import position_probe
 from wmjax.report import Finding, figures
 
@@ -34,9 +34,10 @@ def run(study: wm.Study) -> Finding:
         "softmax probe": accuracy(study, position_probe(study).decodes()),
         "untrained model": accuracy(study.untrained, study.untrained.features.places.decodes(intersection)),
     }
-    reading, steering = by_layer(study, readers), by_layer(study, teleport.success_by_target(study)[0])
+    teleports = {name: shares.to_numpy() for name, shares in causal.success_by_target(study).items()}
+    reading, steering = by_layer(study, readers), by_layer(study, teleports)
 
-    (read,), (steered,) = decode.decode(study), teleport.causal(study)
+    (read,), (steered,) = decode.decode(study), causal.causal(study)
     criteria = pd.DataFrame(
         [
             ("teleport succeeds on any scene", steered.layer, steered.details["any_scene"], steered.estimate.n),

@@ -10,15 +10,15 @@ from matplotlib.patches import Rectangle
 
 import wmjax as wm
 from wmjax.cli.experiment import main
-from wmjax.intervals import estimates_table, mean_interval
-from wmjax.measures.streets import street_ranks
+from wmjax.intervals import estimates_table
+from wmjax.measures.street_steer import Variant, recovered, street_ranks
 from wmjax.report import Finding, figures, maps, named
 
 BANDS = {"1": 1, "2–5": 2, "6–20": 6, "21–100": 21, "over 100": 101}
 
 
 def run(study: wm.Study) -> Finding:
-    world, ranks = study.taxi.world, street_ranks(study)
+    world, ranks = study.taxi.world, street_ranks(study, Variant())
     figure, (whole, close, curve) = figures.panels(3, size=(4, 4.6))
     edges = [*BANDS.values(), 102]
     look = {"array": ranks["rank"].clip(upper=101), "norm": BoundaryNorm(edges, 256), "cmap": "viridis"}
@@ -34,11 +34,11 @@ def run(study: wm.Study) -> Finding:
     close.set(title="(b) The boxed area", xlim=(-half, half), ylim=(-half, half))
 
     reported = ranks[~ranks.chose_layer]
-    conditions = {"true source": reported["rank"], "random source": reported.control_rank}
+    conditions = {"true source": "rank", "random source": "control_rank"}
     tops = estimates_table(
         {
-            (name, top): mean_interval(rank.to_numpy() <= top, reported.source)
-            for name, rank in conditions.items()
+            (name, top): recovered(reported, column, top)
+            for name, column in conditions.items()
             for top in (1, 2, 5, 10, 20, 50)
         },
         "condition",

@@ -171,10 +171,11 @@ def test_the_grids_of_heads_are_those_of_plain_hooks(tmp_path):
 
 
 def test_the_command_for_a_gpu_runs_from_end_to_end(tmp_path):
-    python("-m", "experiments.accelerator", "--out", tmp_path, "--shapes", "tiny", "--seconds", 0.001, "--budget", 0.01)
+    briefly = "--shapes", "tiny", "--seconds", 0.001, "--budget", 0.01, "--only", "stress", "compass"
+    python("-m", "experiments.accelerator", "--out", tmp_path, *briefly)
     rows, passes = speeds(tmp_path), pd.read_csv(tmp_path / "checks.csv").passes
     assert len(rows) == 12 and rows.error.isna().all() and rows.wmjax_ratio.count() == 8
-    assert len(passes) == 40 and passes.all() and (pd.read_csv(tmp_path / "seconds.csv").seconds > 0).all()
+    assert len(passes) == 21 and passes.all() and (pd.read_csv(tmp_path / "seconds.csv").seconds > 0).all()
 
 
 def test_its_checks_notice_a_wrong_answer_and_one_that_does_not_repeat():

@@ -9,10 +9,12 @@ import safetensors.numpy
 
 import wmjax as wm
 from wmjax.features import Control, labels, load_probe, probe, ridge
-from wmjax.model.planted import AMPLITUDES, SLOTS
+from wmjax.model.planted import AMPLITUDES, slots_for
 from wmjax.pytree import take
 
 from .builders import blocks
+
+SLOTS = slots_for()
 
 
 @pytest.fixture(scope="module")

@@ -66,7 +66,7 @@ def test_the_main_job_reaches_its_targets_and_the_documented_figures(command, tm
     (arguments,) = re.findall(r"&& wmjax (indicators .*)", "".join(blocks("README.md", "sh")))
     with path():
         rows = {row["indicator"]: row for row in json.loads(command(*shlex.split(arguments), "--json"))}
-    assert len(rows) == 21 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
+    assert len(rows) == 23 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
     results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     for name, row in rows.items():
         value, low, high = re.search(rf"\| {name} \| ([\d.]+)°? \| \[([\d.]+)°?, ([\d.]+)", results).groups()

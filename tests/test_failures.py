@@ -42,6 +42,17 @@ def test_a_planted_fault_lands_in_its_class_and_only_its_repair_removes_it(demo,
     assert removed.high["−stop" if repair != "−stop" else "+write", "repair"] < 0.1
 
 
+def test_the_chance_of_a_silent_slip_is_that_of_rivals_drawn_at_random(study, demo):
+    last, rng = failure.failures(study, "stress"), np.random.default_rng(0)
+    open_to_it = last.kind.isin(["silent slip", "unclassified"])
+    assert open_to_it.any() and (last.silent_by_chance[~open_to_it] == 0).all()
+    for _, state in last[open_to_it][:5].iterrows():
+        move = np.where(demo.world.legal[state.node], -1, state[traces.MODEL_COLUMNS[:8]]).argmax()
+        others = np.delete(demo.world.legal[:, move], state.node)
+        supplied = np.mean([rng.choice(others, 12, replace=False).any() for _ in range(4000)])
+        assert state.silent_by_chance == pytest.approx(supplied, abs=0.03)
+
+
 @pytest.mark.usefixtures("short_work")
 def test_a_model_that_never_fails_gets_a_report_that_says_so(town, tmp_path):
     study = wm.Study(wm.Taxi.planted(town), wm.Protocol(budget=0.02, most_rides=300))

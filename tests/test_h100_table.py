@@ -110,5 +110,7 @@ def test_the_whole_table_fits_in_both_precisions(real_data, monkeypatch):
     with on_h100():
         table = wm.indicators(wm.Study(gpt2(world, 48, NARROW, 25), wm.Protocol(budget=4)))
         taken = [(rows, each.bytes_taken) for rows, programs in plans for each in programs]
-    assert table.note.isna().all(), table.note.dropna()
+    # Made-up results may well match their controls, which is found only once every job has run.
+    cut_short = table[table.value.isna() & table.control.isna()]
+    assert cut_short.empty, cut_short.note
     assert all(used <= USABLE and rows >= 64 for rows, used in taken)

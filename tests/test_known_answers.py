@@ -6,7 +6,11 @@ import pytest
 import wmjax as wm
 from wmjax.measures import geometry, navigation, stopping, teleport
 from wmjax.measures.legal import best_f1
-from wmjax.model.planted import AMPLITUDES, SLOTS
+from wmjax.measures.street_probe import probed
+from wmjax.measures.street_steer import Variant, recovered, street_ranks
+from wmjax.model.planted import AMPLITUDES, slots_for
+
+SLOTS = slots_for()
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +32,17 @@ def planted(planted_study):
 
 
 def test_the_planted_model_is_near_every_ceiling(planted):
-    exact = ["decode", "causal", "tracking", "stress", "compression", "next_token", "reconstruction"]
+    exact = [
+        "decode",
+        "causal",
+        "causal_legal",
+        "causal_compass",
+        "tracking",
+        "stress",
+        "compression",
+        "next_token",
+        "reconstruction",
+    ]
     assert (planted.value[exact] == 1).all()
     assert (planted.value[["street_steer", "legal", "probe"]] > 0.98).all()
     # Rare moves leave a probe few sources to learn from, and small groups have noisy means.
@@ -42,6 +56,7 @@ def test_controls_on_the_planted_model(planted):
     control = planted.control_value
     assert (control[["decode", "causal", "street_steer", "affordance", "legal", "stress", "compression"]] < 0.12).all()
     assert (control[["tracking", "tracking_ablated", "street_probe"]] > 0.95).all()
+    assert (control[["causal_legal", "causal_compass"]] < 0.3).all()  # a random target often has the same exit
     assert control["compass"] > 75 and planted.details["causal"]["no_edit"] < 0.12
 
 
@@ -55,7 +70,7 @@ def test_every_cell_has_an_interval_and_an_n(planted):
 @pytest.mark.parametrize(
     ("part", "falls", "stays"),
     [
-        ("position", ["decode", "causal", "tracking"], ["legal"]),
+        ("position", ["decode", "causal", "causal_legal", "causal_compass", "tracking"], ["legal"]),
         ("look_back", ["street_steer"], ["decode", "tracking_ablated"]),
         ("neighbours", ["street_probe"], ["decode"]),
         ("legal", ["legal", "affordance", "stress"], ["decode"]),
@@ -84,6 +99,27 @@ def test_steering_the_planted_model_equals_always_taking_the_street_nearest_the_
 
 def test_without_a_compass_steering_is_at_chance(demo):
     assert measure(wm.Taxi.planted(demo.world, without=["compass"]), "compass").value["compass"] > 75
+
+
+def test_without_a_compass_a_teleport_gives_a_move_of_the_target_but_not_the_goalward_one(demo):
+    value = measure(wm.Taxi.planted(demo.world, without=["compass"]), "causal", "causal_legal").value
+    assert value["causal"] < value["causal_legal"] - 0.1
+
+
+@pytest.mark.parametrize("state", ["state 1", "mid-ride"])
+def test_steering_later_in_a_ride_finds_the_planted_streets_only_if_it_looks_back(planted_study, state):
+    blind = wm.Study(wm.Taxi.planted(planted_study.taxi.world, without=["look_back"]), QUICK)
+    ranks, blind_ranks = (street_ranks(study, Variant(state)) for study in (planted_study, blind))
+    assert recovered(ranks).value > 0.9 and recovered(ranks, "control_rank").value < 0.1
+    assert recovered(blind_ranks).value < 0.1
+
+
+def test_the_street_probe_needs_more_sources_than_dimensions_and_says_so(planted_study, planted):
+    few, all_of_them = probed(planted_study, 0.125), probed(planted_study, 1.0)
+    assert few.sources < few.dimensions and few.onward.high < all_of_them.onward.low - 0.3
+    wide = measure(wm.Taxi.planted(planted_study.taxi.world, rank=48), "street_probe")
+    assert "underdetermined" in wide.note["street_probe"] and wide.value["street_probe"] < planted.low["street_probe"]
+    assert planted.note.isna()["street_probe"]
 
 
 def test_without_a_stop_feature_it_never_stops(demo):

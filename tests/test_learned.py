@@ -10,10 +10,12 @@ import pytest
 import wmjax as wm
 from wmjax.engine.fitted import Source
 from wmjax.features import Autoencoder, Linear, Steering, Subspace, autoencoder, interventions, stream, streaming
-from wmjax.model.planted import SLOTS
+from wmjax.model.planted import slots_for
 from wmjax.pytree import n_bytes
 
 from .builders import WIDTH, blocks
+
+SLOTS = slots_for()
 
 NORTH, SOUTH = (wm.MOVES.index(move) for move in "NS")
 

@@ -26,10 +26,10 @@ def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
 
 
 def _fitting(vector: ArrayLike, h: Array) -> Array:
-    shape = np.shape(vector)
+    shape = (vector := jnp.asarray(vector)).shape
     if any(mine not in (1, its) for mine, its in zip(shape[::-1], h.shape[::-1], strict=False)):
         raise InputError(f"the vector has shape {shape}, which does not fit an activation of shape {h.shape}")
-    return jnp.asarray(vector)
+    return vector
 
 
 def patch(

@@ -16,6 +16,7 @@ from wmjax.features import ClassMeans, Compass
 from wmjax.features.means import unit
 from wmjax.intervals import Estimate, mean_interval, ratio_interval
 from wmjax.measures import teleport
+from wmjax.measures.causal import causal
 from wmjax.measures.navigation import compass_layer
 from wmjax.measures.study import Study, once
 from wmjax.model import Taxi
@@ -64,7 +65,7 @@ class Change(Pytree):
 @once
 def layers(study: Study) -> tuple[int, int]:
     """Those of the indicators `causal` and `compass`."""
-    early, late = next(teleport.causal(study)).layer, compass_layer(study)
+    early, late = next(causal(study)).layer, compass_layer(study)
     if early is None or early >= late:
         raise Undefined(f"its compass, at layer {late}, comes no later than its teleports, at layer {early}")
     return early, late

@@ -20,6 +20,7 @@ class Indicator:
     control_value: float | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     undefined: str | None = None  # why the estimate means nothing
+    caveat: str | None = None  # what its reader must know, in words that follow the name
 
     def above_control(self, chance: float = 0.0, perfect: float = 1.0) -> Self:
         """`above` its own control, for one that should fail."""

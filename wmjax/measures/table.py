@@ -10,6 +10,7 @@ from wmjax import progress
 from wmjax.errors import InputError, Undefined
 from wmjax.measures import (
     behaviour,
+    causal,
     decode,
     equivalence,
     geometry,
@@ -17,19 +18,22 @@ from wmjax.measures import (
     navigation,
     reconstruction,
     slips,
-    streets,
-    teleport,
+    street_probe,
+    street_steer,
     tracking,
 )
 from wmjax.measures.indicator import Indicator
+from wmjax.measures.seeds import SPREAD, with_spread
 from wmjax.measures.study import Study
 from wmjax.model import Taxi
 
 MEASURES: dict[tuple[str, ...], Callable[[Study], Iterator[Indicator]]] = {
     ("decode",): decode.decode,
-    ("causal",): teleport.causal,
-    ("street_steer",): streets.street_steer,
-    ("street_probe",): streets.street_probe,
+    ("causal",): causal.causal,
+    ("causal_legal",): causal.causal_legal,
+    ("causal_compass",): causal.causal_compass,
+    ("street_steer",): street_steer.street_steer,
+    ("street_probe",): street_probe.street_probe,
     ("tracking", "tracking_ablated"): tracking.tracking,
     ("angle", "d90"): geometry.superposition,
     ("affordance",): geometry.affordance,
@@ -63,6 +67,7 @@ COLUMNS = (
     "precision",
     "edits",
     "details",
+    *SPREAD,
 )
 
 
@@ -82,7 +87,8 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
                 with progress.doing(f"{model}: {names[0]}"):
                     rows += [about | row for row in _rows(study, names, measure) if row["indicator"] in wanted]
     numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
-    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
+    table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
+    return with_spread(table, dict(zip(distinct_names(studies), studies, strict=True)))
 
 
 def distinct_names(studies: Iterable[Study]) -> list[str]:
@@ -105,6 +111,8 @@ def _row(each: Indicator) -> dict[str, Any]:
     if each.undefined:
         details |= {f"raw_{name}": figure for name, figure in figures.items()}
         figures = {"n": 0, "note": f"undefined: {each.undefined}"}
+    elif each.caveat:
+        figures["note"] = each.caveat
     about = {"layer": each.layer, "over": each.over, "control": each.control, "control_value": each.control_value}
     plain = {name: None if pd.isna(value) else np.asarray(value).item() for name, value in details.items()}
     return {"indicator": each.name, **figures, **about, "details": plain}

@@ -1,7 +1,8 @@
 """The planted model with one fault, so that the failure analysis has a known answer too.
 
-Block 1 writes the fault at one state in 40, and block 2 does nothing. In block 3, a weak position code lets the
-runners-up's legal moves through, and a stop signal erases the legal moves and makes `end` likely.
+Block 1 writes the fault at one state in 40, or the stop signal wherever the goal is hardly in reach. Block 2 does
+nothing. In block 3, a weak position code lets the runners-up's legal moves through, and a stop signal erases the
+legal moves and makes `end` likely.
 """
 
 from typing import Literal
@@ -13,8 +14,11 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.errors import require_among
 from wmjax.model.interface import Attend, Residual, Tap
-from wmjax.model.planted import SLOTS, Planted
+from wmjax.model.planted import Planted
+from wmjax.pytree import static
 from wmjax.rides import State
+from wmjax.rides.walks import is_hardly_in_reach
+from wmjax.world import GoalDistances, goal_distances
 
 Fault = Literal["weak_write", "near_wrong", "far_wrong", "stop_signal"]
 
@@ -28,9 +32,11 @@ _LIKELY_END = 0.55  # of the stop flag: `end` then has about the weight of all e
 class Faulty(Planted):
     wrong: Int[np.ndarray, "nodes"]  # whose feature a fault writes at each intersection
     gains: Float[np.ndarray, "3"]
+    distances: GoalDistances
+    longest_walk: int = static()
 
     @classmethod
-    def of(cls, sound: Planted, fault: Fault) -> "Faulty":
+    def of(cls, sound: Planted, fault: Fault, longest_walk: int) -> "Faulty":
         require_among("the fault", fault, _GAINS)
 
         def partner(node: int) -> int:
@@ -46,21 +52,25 @@ class Faulty(Planted):
             sound.without | {"look_back"},
             wrong,
             np.array(_GAINS[fault], np.float32),
+            goal_distances(sound.world, np.arange(sound.world.n_nodes)),
+            longest_walk,
         )
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
         if layer == 1:
             own, wrong, signal = self.gains
             fault = self._write(position=own * self.codes[state.node] + wrong * self.codes[self.wrong[state.node]])
-            strikes = (state.depth >= 1) & ((7 * state.node + 13 * state.goal + 31 * state.depth) % _ONE_IN == 0)
-            h += fault.at[..., SLOTS["stop"]].set(signal) * strikes[..., None]
+            strikes = (7 * state.node + 13 * state.goal + 31 * state.depth) % _ONE_IN == 0
+            lost = is_hardly_in_reach(self.distances(state.node, state.goal), self.longest_walk - state.depth)
+            written = (fault * strikes[..., None]).at[..., self.slots["stop"]].set(signal * lost[..., None])
+            h += written * (state.depth >= 1)[..., None]
         return super().block(layer, h, state, attend, tap)
 
     def _surroundings(self, h: Residual, state: State) -> Residual:
-        scores, nodes = jax.lax.top_k(h[..., SLOTS["position"]] @ self.codes.T, 3)
+        scores, nodes = jax.lax.top_k(h[..., self.slots["position"]] @ self.codes.T, 3)
         legal, runner_ups = self.world.legal[nodes[..., 0]], self.world.legal[nodes[..., 1:]].any(axis=-2)
-        signal: Array = h[..., SLOTS["stop"]]
+        signal: Array = h[..., self.slots["stop"]]
         leaks, gives_up = (scores[..., :1] < _SOUND_WRITE) & runner_ups & ~legal, signal > 0.5
         sound = super()._surroundings(h, state) + self._write(legal=2.0 * leaks)
         written = jnp.where(gives_up, self._write(stop=_LIKELY_END * gives_up), sound)
-        return written.at[..., SLOTS["stop"]].add(-signal)
+        return written.at[..., self.slots["stop"]].add(-signal)

@@ -5,6 +5,7 @@ applies the move, and writes the result in its place. Block 3 reads the code and
 the codes of the neighbours, the bearing to the goal and the at-goal flag. The head is linear.
 """
 
+import itertools
 from typing import Literal, Self, get_args
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import Seed, generator_for
-from wmjax.errors import InputError
+from wmjax.errors import InputError, require_between
 from wmjax.model.interface import Attend, Residual, Tap
 from wmjax.model.oracle import with_impossible_words
 from wmjax.pytree import Pytree, static
@@ -24,12 +25,16 @@ from wmjax.world.graph import MOVE_BEARINGS, bearing, heading
 
 Part = Literal["position", "look_back", "neighbours", "legal", "compass", "stop"]
 
-_CODE = 16
-_SIZES = {"position": _CODE, "neighbours": END * _CODE, "legal": END, "compass": 2, "stop": 1, "move": END}
-_STARTS = np.cumsum([0, *_SIZES.values()])
-SLOTS = {name: slice(_STARTS[index], _STARTS[index + 1]) for index, name in enumerate(_SIZES)}
+RANK = 16
 AMPLITUDES = {"position": 1.0, "neighbours": 0.15, "legal": 0.25, "compass": 0.1, "stop": 0.1, "move": 0.05}
 _LOGITS = {"legal": 15.0, "compass": 2.0, "stop": 60.0}  # what a write of full amplitude adds
+
+
+def slots_for(rank: int = RANK) -> dict[str, slice]:
+    """Where each part lies in the residual."""
+    sizes = {"position": rank, "neighbours": END * rank, "legal": END, "compass": 2, "stop": 1, "move": END}
+    ends = itertools.accumulate(sizes.values())
+    return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
 
 
 class Planted(Pytree):
@@ -39,15 +44,17 @@ class Planted(Pytree):
     without: frozenset[Part] = static()
 
     n_layers = 3
-    width = int(_STARTS[-1])
+    slots = property(lambda self: slots_for(self.codes.shape[1]))
+    width = property(lambda self: self.slots["move"].stop)
     n_heads = 1
     context = 256
 
     @classmethod
-    def build(cls, world: World, without: frozenset[Part], seed: Seed) -> "Planted":
+    def build(cls, world: World, without: frozenset[Part], rank: int, seed: Seed) -> "Planted":
         if unknown := without - set(get_args(Part)):
             raise InputError(f"the planted model has no {min(unknown)!r}; its parts are {', '.join(get_args(Part))}")
-        codes = generator_for(seed, "planted codes").normal(size=(world.n_nodes, _CODE))
+        require_between("the rank", rank, 2, 1024)
+        codes = generator_for(seed, "planted codes").normal(size=(world.n_nodes, rank))
         codes /= np.linalg.norm(codes, axis=1, keepdims=True)
         return cls(world, codes.astype(np.float32), world.metres.astype(np.float32), without)
 
@@ -73,7 +80,7 @@ class Planted(Pytree):
         return h + tap("mlp_out", self._surroundings(h, state))
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
-        legal, compass, stop = (h[..., SLOTS[name]] * gain / AMPLITUDES[name] for name, gain in _LOGITS.items())
+        legal, compass, stop = (h[..., self.slots[name]] * gain / AMPLITUDES[name] for name, gain in _LOGITS.items())
         moves, end = legal + compass @ heading(MOVE_BEARINGS).T, stop - 2 * _LOGITS["legal"]
         return with_impossible_words(jnp.concatenate([moves, end], axis=-1), self.world)[..., :first]
 
@@ -81,7 +88,7 @@ class Planted(Pytree):
         h = jnp.zeros((*next(iter(contents.values())).shape[:-1], self.width))
         removed = self.without | ({"neighbours"} if "position" in self.without else set())  # they give it away
         for name in sorted(contents.keys() - removed):
-            h = h.at[..., SLOTS[name]].set(AMPLITUDES[name] * contents[name])
+            h = h.at[..., self.slots[name]].set(AMPLITUDES[name] * contents[name])
         return h
 
     def _previous_token(self, h: Residual, state: State, attend: Attend) -> Residual:
@@ -92,7 +99,7 @@ class Planted(Pytree):
         return attend(query[:, :, None], key[:, :, None], h[:, :, None])[:, :, 0]
 
     def _decode(self, h: Residual, state: State) -> Int[Array, "rides tokens"]:
-        return state.node if "position" in self.without else argmax(h[..., SLOTS["position"]] @ self.codes.T)
+        return state.node if "position" in self.without else argmax(h[..., self.slots["position"]] @ self.codes.T)
 
     def _update_position(self, h: Residual, previous: Residual, state: State) -> Residual:
         if self.without & {"position", "look_back"}:
@@ -100,7 +107,7 @@ class Planted(Pytree):
         before = self._decode(previous, state)
         ahead = self.world.next_node[before, jnp.minimum(state.token, END - 1)]
         code = self.codes[jnp.where(ahead == NO_STREET, before, ahead)]
-        return self._write(position=(code - h[..., SLOTS["position"]]) * (state.depth >= 1)[..., None])
+        return self._write(position=(code - h[..., self.slots["position"]]) * (state.depth >= 1)[..., None])
 
     def _surroundings(self, h: Residual, state: State) -> Residual:
         node, goal = self._decode(h, state), state.goal

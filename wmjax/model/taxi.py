@@ -15,7 +15,7 @@ from wmjax.model.faulty import Fault, Faulty
 from wmjax.model.identity import Identity
 from wmjax.model.interface import Model
 from wmjax.model.oracle import IdealDriver
-from wmjax.model.planted import Part, Planted
+from wmjax.model.planted import RANK, Part, Planted
 from wmjax.model.transformer import Transformer, initial_params
 from wmjax.pytree import Pytree, is_traced, static
 from wmjax.rides import FIRST_NODE, Rides, Split, sample_rides
@@ -110,14 +110,17 @@ class Taxi(Pytree):
 
     @classmethod
     def planted(
-        cls, world: World, *, without: Iterable[Part] = (), fault: Fault | None = None, seed: Seed = 0
+        cls, world: World, *, without: Iterable[Part] = (), fault: Fault | None = None, rank: int = RANK, seed: Seed = 0
     ) -> "Taxi":
-        """A built model with known features, less the parts named, or with a known fault."""
-        model = Planted.build(world, frozenset(without), seed)
+        """A built model with known features, less the parts named, or with a known fault.
+
+        `rank` is the number of dimensions in its code for an intersection.
+        """
+        model, longest_walk = Planted.build(world, frozenset(without), rank, seed), default_longest_walk(world)
         name = " without ".join(["planted", *sorted(model.without)])
         if fault is not None:
-            model, name = Faulty.of(model, fault), f"{name} with {fault}"
-        return cls(model, world, default_longest_walk(world), Card(name, {"seed": number_of(seed)}))
+            model, name = Faulty.of(model, fault, longest_walk), f"{name} with {fault}"
+        return cls(model, world, longest_walk, Card(name, {"seed": number_of(seed)}))
 
     @property
     def n_layers(self) -> int:

@@ -56,12 +56,21 @@ def _one_cell(row: Any) -> str:
     return " ".join(filter(None, parts))
 
 
+def _spread(row: Any) -> str:
+    show = _FORMATS.get(row.indicator, _SHARE).format
+    return "undefined" if pd.isna(row.seed_mean) else f"{show(row.seed_mean)} ± {show(row.seed_sd)}"
+
+
 def _indicators(table: pd.DataFrame) -> Layout:
     rows: list[Any] = list(table.itertuples())
     if table.model.nunique() == 1:
         cells = pd.DataFrame([{"indicator": row.indicator} | _cells(row) for row in rows])
     else:
         columns = {model: [_one_cell(row) for row in rows if row.model == model] for model in table.model.unique()}
+        for group, runs in table.groupby("seed_group", sort=False) if "seed_group" in table else ():
+            columns[f"mean ± s.d. of {group}"] = [
+                _spread(row) for row in runs.drop_duplicates("indicator").itertuples()
+            ]
         cells = pd.DataFrame(
             zip(table.indicator.unique(), *columns.values(), strict=True), columns=["indicator", *columns]
         )

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,11 @@ def default_longest_walk(world: World) -> int:
 def in_proportion(moves_in_paper: ArrayLike | Sequence[int], longest_walk: int) -> Int[np.ndarray, "*n"]:
     """Lengths or distances of the paper's, for a model whose longest training ride is another."""
     return np.round(np.asarray(moves_in_paper) * longest_walk / PAPER_LONGEST_WALK).astype(int)
+
+
+def is_hardly_in_reach(distance: Any, moves_left: Any) -> Any:
+    """Of a goal that is not yet reached: it leaves at most one move to spare within the longest walk."""
+    return (distance > 0) & (distance >= moves_left - 1)
 
 
 def is_held_out(origin: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Bool[Array, "*n"]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.stats import hypergeom
 
 from wmjax.errors import Undefined
 from wmjax.measures.failure import traces
@@ -14,7 +15,6 @@ from wmjax.run import replay_last
 
 CLASSES = "low mass", "give-up", "silent slip", "fatal slip", "full corruption", "unclassified"
 REFERENCES = "clean", "recovering slip"
-_PAPER_SUPPLIERS, _PAPER_INTERSECTIONS = 12, 4579  # its top 13 include the true intersection
 
 
 def near_cosine(study: Study) -> float:
@@ -22,17 +22,17 @@ def near_cosine(study: Study) -> float:
     return 2 * position_code(study).rms_cosine if study.protocol.near_cosine is None else study.protocol.near_cosine
 
 
-def n_suppliers(study: Study) -> int:
-    in_proportion = _PAPER_SUPPLIERS * (study.taxi.world.n_nodes / _PAPER_INTERSECTIONS) ** 0.5
-    return study.protocol.suppliers or max(2, round(in_proportion))
-
-
 def classified(study: Study, failed: Traced) -> pd.DataFrame:
-    """The last state of each ride, with its `kind`: the first class that matches."""
+    """The last state of each ride, with its `kind`: the first class that matches.
+
+    `silent_by_chance` is its chance of being a silent slip, were its rivals drawn at random.
+    """
     last, code = failed.states.drop_duplicates("ride", keep="last"), position_code(study)
     if last.empty:
-        return last.assign(kind="")
-    (rivals,) = replay_last(study.taxi, traces.prefixes(failed.rides, last), [code.rivals(n_suppliers(study))])
+        return last.assign(kind="", silent_by_chance=0.0)
+    n_others = study.taxi.world.n_nodes - 1
+    n_rivals = min(study.protocol.suppliers, n_others)
+    (rivals,) = replay_last(study.taxi, traces.prefixes(failed.rides, last), [code.rivals(n_rivals)])
     likeliest = np.where(code.legal[last.node], -1, last[traces.MODEL_COLUMNS[:END]]).argmax(axis=1)
     supplied = code.legal[rivals[:, 0], likeliest[:, None]].any(axis=1)
     conditions = [
@@ -42,7 +42,9 @@ def classified(study: Study, failed: Traced) -> pd.DataFrame:
         last.slip & (last.cosine > near_cosine(study)),
         last.slip,
     ]
-    return last.assign(kind=np.select(conditions, CLASSES[:-1], CLASSES[-1])).reset_index(drop=True)
+    kind, eligible = np.select(conditions, CLASSES[:-1], CLASSES[-1]), ~(conditions[0] | conditions[1] | last.slip)
+    at_random = hypergeom.sf(0, n_others, np.sum(code.legal, axis=0)[likeliest], n_rivals)
+    return last.assign(kind=kind, silent_by_chance=eligible * at_random).reset_index(drop=True)
 
 
 @once

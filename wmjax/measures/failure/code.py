@@ -16,10 +16,9 @@ from wmjax.measures.decode import decode_scores
 from wmjax.measures.failure import traces
 from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import Rides
+from wmjax.rides.walks import is_hardly_in_reach
 from wmjax.run import drive, replay_last
 
-_LIKELY_END, _UNLIKELY_END = 0.25, 0.01
-_FAR_MOVES = 5  # in the paper's scale
 _FEWEST_GIVING_UP = 16
 _MATCHES = 8
 _FALSE_ALARMS = 0.05
@@ -56,20 +55,21 @@ def deep(study: Study, states: pd.DataFrame) -> pd.DataFrame:
 
 @once
 def give_up(study: Study) -> GiveUp | None:
-    """Late and far from the goal, states where `end` is likely against equally deep ones where it is not.
+    """Deep states whose goal is out of reach or nearly so, against equally deep ones whose goal is easy.
 
-    Half of the rides fit the direction, a quarter set the threshold and a quarter test it. None if it hardly gives up.
+    Half of the rides fit the direction, a quarter set the threshold and a quarter test it. None if there are few.
     """
     taxi, code, seed = study.taxi, _plain_code(study), study.seed_for("give-up")
     pairs = more_stress_pairs(study, study.protocol.sample(8192), "give-up pairs")
     driven = drive(taxi, pairs, readouts=traces.readouts(code), seed=seed)
     late = deep(study, traces.tabulate(taxi, driven.rides, driven.readouts, with_ideal=False))
-    late = late[late.distance >= max(2, taxi.scaled(_FAR_MOVES))]
-    going = late[late.p_end < _UNLIKELY_END]
-    ending = late[late.p_end > _LIKELY_END].drop_duplicates("ride")
+    moves_left = taxi.longest_walk - late.depth
+    easy = late[(late.distance > 0) & (2 * late.distance <= moves_left)]
+    hard = late[is_hardly_in_reach(late.distance, moves_left)].sample(frac=1, random_state=study.rng("give-up states"))
+    hard = hard[hard.depth.isin(easy.depth)].drop_duplicates("ride")
     rng, parts = study.rng("give-up matches"), []
     for quarters, matches in (([0, 1], 1), ([2], _MATCHES), ([3], _MATCHES)):
-        positive, negative = (each[(each.ride % 4).isin(quarters)] for each in (ending, going))
+        positive, negative = (each[(each.ride % 4).isin(quarters)] for each in (hard, easy))
         negative = traces.depth_matched(negative, positive.depth.repeat(matches), rng)
         positive = traces.depth_matched(positive, negative.depth, rng)
         if len(positive) < _FEWEST_GIVING_UP * len(quarters) / 4:
