@@ -127,7 +127,7 @@ def test_slopes_recover_a_known_dependence(monkeypatch):
     rng = np.random.default_rng(0)
     states = pd.DataFrame(rng.normal(size=(4000, 5)), columns=[*drivers.FACTORS, "noise"])
     states["depth"] = 0.6 * states.distance + 0.8 * states.depth  # a bystander that goes with the cause
-    states = states.assign(source="made up", ride=np.arange(4000) // 10)
+    states = states.assign(source="made up", ride=np.arange(4000) // 10, pair=np.arange(4000) // 10)
     states["write"] = -0.6 * states.distance + 0.8 * rng.normal(size=4000)
     monkeypatch.setattr(drivers, "graded_states", lambda study: states)
     slopes = drivers.effects(None).set_index(["measure", "factor"])

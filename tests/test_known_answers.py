@@ -151,6 +151,8 @@ def test_an_untrained_model_is_at_every_floor(demo):
     table = measure(demo.untrained())
     shares = table.value.drop(["angle", "d90", "compass", "affordance", "probe", "reconstruction", "slips", "recovery"])
     assert not table.value["slips"] < 0.9  # undefined if no ride has a legal first move
+    # Any move at all is legal at the target and not at the source now and then, with no edit too.
+    assert shares.pop("causal_legal") == pytest.approx(table.details["causal_legal"]["no_edit"], abs=0.1)
     assert (shares < 0.1).all() and table.value["probe"] < 0.2
     assert "no moves" in table.note["reconstruction"]
     assert table.value["compass"] == 90 and table.value["angle"] < 15 and table.value["d90"] < 8
