@@ -65,7 +65,8 @@ def _trained(world: wm.World, stops: list[int]) -> Answers:
 
 def answers(platform: str | None, resumed: bool) -> Answers:
     """For a fresh process. By default on JAX's own choice of device."""
-    jax.config.update("jax_platforms", platform)
+    if platform:
+        jax.config.update("jax_platforms", platform)
     taxi = wm.load("demo")
     return _measured(taxi) | _trained(taxi.world, [10, 20] if resumed else [20])
 
