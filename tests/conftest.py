@@ -13,8 +13,9 @@ from .builders import random_taxi
 
 # One new cache for a run's workers and their subprocesses, so that each program compiles once.
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("WMJAX_TEST_CACHE", tempfile.mkdtemp(prefix="wmjax-tests-"))
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers fill the cores, where its threads would spin waiting for each other
 wm.runtime.cache_compilations()
+# The workers fill the cores, so that NumPy's own threads would spin, waiting for each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import wmjax as wm
+from experiments.training.depth import at_depth, n_parameters
 from wmjax.measures.seeds import with_spread
 
 
@@ -52,3 +53,10 @@ def test_the_table_shows_the_spread_beside_the_runs(town):
     header, _, decode, stress = wm.report.as_markdown(table).splitlines()[:4]
     assert header.endswith("| mean ± s.d. of s0, s1 |")
     assert decode.endswith("| undefined |") and stress.endswith("| 1.000 ± 0.000 |")
+
+
+@pytest.mark.parametrize("layers", [4, 24])
+def test_a_model_of_another_depth_has_as_many_parameters_and_heads_as_wide(town, layers):
+    other = at_depth(wm.Recipe(), town, layers)
+    assert other.layers == layers and other.width == 16 * other.heads
+    assert n_parameters(other, town) == pytest.approx(n_parameters(wm.Recipe(), town), rel=0.005)
