@@ -1,7 +1,7 @@
 """Do an intersection's feature and a move call up the feature of the intersection ahead? (Figs. 1a, 13a, 14)"""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ from wmjax.intervals import Estimate, mean_interval
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, take
 from wmjax.rides import FIRST_NODE, Rides, State
 from wmjax.run import sweep
 
@@ -100,20 +100,25 @@ def street_ranks(study: Study, variant: Variant) -> pd.DataFrame:
     require_some(choosing.any() and not choosing.all(), "streets to spare for choosing a layer")
     tokens, how = _setting(study, variant, source)
     rides, shared = Rides.of(np.column_stack([tokens, move])), {"places": study.features.places, "how": how}
-    layers = np.array([EVERY_LAYER] if variant.at_every_layer else study.layers[:-1])
-    strengths = np.array(variant.strengths)
-    true, control = (
-        sweep(_trial, study.taxi, (rides, each, target), shared=shared, layer=layers, strength=strengths)["rank"]
-        for each in (source, study.others(source, "street control"))
-    )
-    score = (true[:, :, choosing] <= TOP).mean(axis=2) + 1e-3 * (1 / true[:, :, choosing]).mean(axis=2)
-    later = np.arange(score.shape[2]) > layers[:, None, None]  # earlier layers cannot change
-    row, column, read_at = map(int, np.unravel_index(np.where(later, score, -1).argmax(), score.shape))
+
+    def ranks(rows: Any, injected: np.ndarray, **axes: Any) -> Int[np.ndarray, "layers strengths streets read"]:
+        return sweep(_trial, study.taxi, take((rides, injected, target), rows), shared=shared, **axes)["rank"]
+
     if "street_read" in study.fixed_layers and variant == Variant():
-        row, read_at = study.fixed_layers["street_steer"] - 1, study.fixed_layers["street_read"]
-    ranks = {"rank": true[row, column, :, read_at], "control_rank": control[row, column, :, read_at]}
-    chosen = {"chose_layer": choosing, "layer": layers[row], "read_layer": read_at, "strength": strengths[column]}
-    return pd.DataFrame({"source": source, "move": move, "target": target} | ranks | chosen)
+        layer, strength, read_at = study.fixed_layers["street_steer"], 1.0, study.fixed_layers["street_read"]
+    else:
+        layers = np.array([EVERY_LAYER] if variant.at_every_layer else study.layers[:-1])
+        tried = ranks(choosing, source, layer=layers, strength=variant.strengths)
+        score = (tried <= TOP).mean(axis=2) + 1e-3 * (1 / tried).mean(axis=2)
+        later = np.arange(score.shape[2]) > layers[:, None, None]  # earlier layers cannot change
+        row, column, read_at = map(int, np.unravel_index(np.where(later, score, -1).argmax(), score.shape))
+        layer, strength = int(layers[row]), variant.strengths[column]
+    found = {
+        name: ranks(slice(None), injected, layer=[layer], strength=[strength])[0, 0, :, read_at]
+        for name, injected in {"rank": source, "control_rank": study.others(source, "street control")}.items()
+    }
+    chosen = {"chose_layer": choosing, "layer": layer, "read_layer": read_at, "strength": strength}
+    return pd.DataFrame({"source": source, "move": move, "target": target} | found | chosen)
 
 
 def recovered(ranks: pd.DataFrame, column: str = "rank", top: int = TOP) -> Estimate:
