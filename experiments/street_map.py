@@ -26,7 +26,7 @@ def run(study: wm.Study) -> Finding:
         maps.draw_map(ax, world)
         lines = maps.draw_streets(ax, world, ranks.source, ranks.target, reach=0.48, linewidth=width, **look)
     bar = figure.colorbar(lines, ax=close, label="rank of the true next intersection", shrink=0.6)
-    bar.set_ticks((np.array(edges[:-1]) + edges[1:]) / 2, labels=list(BANDS))
+    bar.set_ticks(list((np.array(edges[:-1]) + edges[1:]) / 2), labels=list(BANDS))
     bar.minorticks_off()
     half = np.quantile(np.abs(world.metres).max(axis=1), min(0.25, 60 / world.n_nodes)) / 1000
     whole.add_patch(Rectangle((-half, -half), 2 * half, 2 * half, fill=False, zorder=3))

@@ -53,7 +53,7 @@ def check_model(taxi: Taxi, *, tolerance: float = 1e-4) -> None:
         _check_cache(taxi, rides, whole, tolerance)
 
 
-def _part(layer: int) -> str:
+def _part(layer: int | np.integer) -> str:
     return f"layer {layer} ({'block' if layer else 'embed'})"
 
 

@@ -256,7 +256,7 @@ class Peer(abc.ABC):
             for total, h in zip(sums, self.forward(tokens, read=layers)[1], strict=True):
                 total.index_add_(0, label.flatten(), h.flatten(0, 1))
         count, sums = np.bincount(labels.ravel(), minlength=n_nodes + 1)[:-1], sums[:, :-1]
-        centre = sums.sum(dim=1, keepdim=True) / count.sum()
+        centre = sums.sum(dim=1, keepdim=True) / int(count.sum())
         return walks.answer(sums.div_(on_device(count.clip(1))[:, None]).sub_(centre).cpu().numpy(), count)
 
 

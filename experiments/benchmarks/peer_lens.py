@@ -83,7 +83,7 @@ class Lens(Transformers):
 
     @torch.inference_mode()
     def _patch(self, tokens: Tokens, others: Tokens) -> Effects:
-        found = patching.get_act_patch_attn_head_out_all_pos(
+        found: Any = patching.get_act_patch_attn_head_out_all_pos(
             self.bridge, tokens, self._donated(others), _logit_difference, reduce="none", baseline=True
         )
         return found.effect().sum(dim=-1)

@@ -24,7 +24,7 @@ def require_budget(steps: int, batch_size: int, learning_rate: float) -> None:
     require_between("the learning rate", learning_rate, 1e-6, 100)
 
 
-def descend(
+def descend[Params](
     title: str,
     loss: Callable[[Params, Any], tuple[Float[Array, ""], Any]],
     params: Params,

@@ -283,7 +283,7 @@ def _forks(taxi: Taxi, rides: Rides, settings: Any, budget: _Budget) -> Iterator
         return taxi, fork(taxi, rides[rows]), map_per_ride(lambda marked: take(marked, rows), settings)
 
     while True:
-        for number in rng.permutation(len(batches)):
+        for number in rng.permutation(len(batches)).tolist():
             batch = kept.get(number) or forked(batches[number])
             if (len(kept) + 1) * n_bytes(batch[1]) <= _KEPT_BYTES:
                 kept[number] = batch

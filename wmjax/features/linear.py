@@ -82,7 +82,7 @@ def softmax_probe(
     taxi.require_readable(rides)
     rides = rides[: _HELD_BYTES // (4 * source.width * rides.tokens.shape[1])]
     labels = np.asarray(labels_of(label, follow(taxi.world, rides)))
-    require_classes((labels >= classes).sum(), classes)
+    require_classes(int((labels >= classes).sum()), classes)
     if labels.max() < 0:
         raise InputError("there is no state to fit: the label is negative at all of them")
 

@@ -28,7 +28,8 @@ def through_training(study: Study, only: Iterable[str] = ()) -> pd.DataFrame:
 def relative_to_the_end(table: pd.DataFrame) -> pd.DataFrame:
     """Values and intervals as shares of the last step's value. The compass counts down from chance."""
     columns, compass = ["value", "low", "high"], table.indicator == "compass"
-    scores = table[columns].mask(compass, CHANCE_DEGREES - table[["value", "high", "low"]].to_numpy(), axis=0)
+    counted_down = CHANCE_DEGREES - table[["value", "high", "low"]].set_axis(columns, axis=1)
+    scores = table[columns].mask(compass, counted_down, axis=0)
     final = scores.value.groupby(table.indicator).transform(lambda values: values.iloc[-1])
     return table.assign(**scores.div(final.where(final > 0), axis=0))
 
@@ -37,6 +38,6 @@ def half_way(relative: pd.DataFrame) -> pd.DataFrame:
     """The two snapshots between which each indicator last rises through half of its final value."""
     rows = []
     for name, rows_of in relative.dropna(subset="value").groupby("indicator", sort=False):
-        steps, below = np.array([0, *rows_of.step]), np.flatnonzero([True, *(rows_of.value < 0.5)])[-1]
+        steps, below = np.array([0, *rows_of.step]), int(np.flatnonzero([True, *(rows_of.value < 0.5)])[-1])
         rows.append((name, steps[below], steps[min(below + 1, len(steps) - 1)]))
     return pd.DataFrame(rows, columns=["indicator", "after_step", "by_step"])

@@ -112,7 +112,7 @@ class Rides(Pytree):
     def followed_by(self, tokens: Int[np.ndarray, "rides more"], count: Int[np.ndarray, "rides"]) -> "Rides":
         """Each ride with the first `count` of its row of `tokens` appended."""
         length = np.asarray(self.length + count, np.int32)
-        own = self.resized(length.max())
+        own = self.resized(int(length.max()))
         column = np.arange(length.max())
         added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), END)[:, : len(column)]
         joined = np.where(column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, END))

@@ -50,7 +50,7 @@ class World(Pytree):
 
     @property
     def has_coordinates(self) -> bool:
-        return not np.isnan(self.lat_lon).any()
+        return not np.isnan(np.asarray(self.lat_lon)).any()
 
     @property
     def metres(self) -> Float[np.ndarray, "nodes 2"]:
