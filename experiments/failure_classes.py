@@ -78,7 +78,7 @@ def settings(study: wm.Study) -> pd.DataFrame:
     """What the analysis derived from this model."""
     code = failure.position_code(study)
     derived = {f"typical_{name}": value for name, value in vars(code.typical).items()} | {"layer": code.layer}
-    derived |= {"near_cosine": classes.near_cosine(study), "suppliers": study.protocol.suppliers}
+    derived |= {"near_cosine": classes.near_cosine(study), "suppliers": classes.n_suppliers(study)}
     return pd.DataFrame([derived | {"give_up_threshold": give_up_threshold(study)}])
 
 

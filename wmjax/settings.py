@@ -135,8 +135,8 @@ class Protocol:
     """A failure with less illegal probability than this is an unlucky draw."""
     near_cosine: float | None = None
     """A wrong feature is near above this cosine. By default twice the features' root-mean-square cosine."""
-    suppliers: int = 12
-    """How many of the strongest wrong intersections may supply an illegal move."""
+    suppliers: int | None = None
+    """How many of the strongest wrong intersections may supply an illegal move. By default the paper's 12."""
     crowding_cosine: float = 0.5
     """Crowding counts the features above this cosine."""
 

@@ -15,11 +15,16 @@ from wmjax.run import replay_last
 
 CLASSES = "low mass", "give-up", "silent slip", "fatal slip", "full corruption", "unclassified"
 REFERENCES = "clean", "recovering slip"
+_PAPER_SUPPLIERS = 12  # its top 13 include the true intersection
 
 
 def near_cosine(study: Study) -> float:
     """Twice the root-mean-square cosine of two features. At the paper's participation ratio of 101 that is its 0.2."""
     return 2 * position_code(study).rms_cosine if study.protocol.near_cosine is None else study.protocol.near_cosine
+
+
+def n_suppliers(study: Study) -> int:
+    return min(study.protocol.suppliers or _PAPER_SUPPLIERS, study.taxi.world.n_nodes - 1)
 
 
 def classified(study: Study, failed: Traced) -> pd.DataFrame:
@@ -30,8 +35,7 @@ def classified(study: Study, failed: Traced) -> pd.DataFrame:
     last, code = failed.states.drop_duplicates("ride", keep="last"), position_code(study)
     if last.empty:
         return last.assign(kind="", silent_by_chance=0.0)
-    n_others = study.taxi.world.n_nodes - 1
-    n_rivals = min(study.protocol.suppliers, n_others)
+    n_others, n_rivals = study.taxi.world.n_nodes - 1, n_suppliers(study)
     (rivals,) = replay_last(study.taxi, traces.prefixes(failed.rides, last), [code.rivals(n_rivals)])
     likeliest = np.where(code.legal[last.node], -1, last[traces.MODEL_COLUMNS[:END]]).argmax(axis=1)
     supplied = code.legal[rivals[:, 0], likeliest[:, None]].any(axis=1)
