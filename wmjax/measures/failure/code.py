@@ -9,7 +9,7 @@ from wmjax.errors import Undefined, require_between
 from wmjax.features import Contrast, PositionCode
 from wmjax.features.means import unit
 from wmjax.features.position import Typical
-from wmjax.intervals import Estimate, mean_interval
+from wmjax.intervals import Estimate, mean_interval, pooled_mean
 from wmjax.measures import stopping
 from wmjax.measures.behaviour import more_stress_pairs
 from wmjax.measures.decode import decode_scores
@@ -30,6 +30,7 @@ class GiveUp:
     threshold: float
     hits: Estimate  # on states that neither the direction nor the threshold has seen
     false_alarms: Estimate
+    p_end: tuple[Estimate, Estimate]  # where the goal is hardly in reach, and where it is easy
 
     @property
     def beats_chance(self) -> bool:
@@ -81,7 +82,9 @@ def give_up(study: Study) -> GiveUp | None:
     (high, low), tested = ([replay_last(taxi, x, [vitals])[0]["give_up"][:, 0] for x in part] for part in parts[1:])
     threshold = float(max(np.quantile(low, 1 - _FALSE_ALARMS), (np.median(high) + np.median(low)) / 2))
     rates = (mean_interval(scores >= threshold, rides.pair) for scores, rides in zip(tested, parts[2], strict=True))
-    return GiveUp(contrast, threshold, *rates)
+    as_deep = traces.depth_matched(easy, hard.depth, rng)
+    p_end = pooled_mean(hard.p_end, hard), pooled_mean(as_deep.p_end, as_deep)
+    return GiveUp(contrast, threshold, next(rates), next(rates), p_end)
 
 
 def give_up_threshold(study: Study) -> float:
