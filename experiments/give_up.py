@@ -29,7 +29,8 @@ def run(study: wm.Study) -> Finding:
         raise wm.Undefined(f"too few of its rides {'lose their goal' if found is None else 'arrive'}")
     rides = prefixes(sample.rides, halfway[: study.protocol.sample(1000)])
     choosing, reported = rides[: len(rides) // 4], rides[len(rides) // 4 :]
-    tried = stopping.pushed(study, found.contrast, choosing, layer=study.layers, strength=STRENGTHS)
+    # After the last block, a push would only rewrite the logits.
+    tried = stopping.pushed(study, found.contrast, choosing, layer=study.layers[:-1] or [1], strength=STRENGTHS)
     layer = study.best_layer(tried["p_end"].mean(axis=(1, 2)))
     directions = {"give-up direction": found.contrast, "random direction": found.contrast.random(study.protocol.seed)}
     table = pd.concat(

@@ -40,9 +40,11 @@ def steering(study: wm.Study) -> pd.DataFrame:
 
 
 def probing(study: wm.Study) -> pd.DataFrame:
-    planted = wm.Taxi.planted(study.taxi.world, rank=max(2, probed(study, 1.0).dimensions), seed=study.protocol.seed)
-    rows = []
-    for model, whose in {"trained": study, "planted": wm.Study(planted, study.protocol)}.items():
+    studies, world, rows = {"trained": study}, study.taxi.world, []
+    if world.has_coordinates:  # the planted model has a compass
+        planted = wm.Taxi.planted(world, rank=max(2, probed(study, 1.0).dimensions), seed=study.protocol.seed)
+        studies["planted"] = wm.Study(planted, study.protocol)
+    for model, whose in studies.items():
         for found in (probed(whose, share) for share in SHARES_OF_SOURCES):
             about = {"sources": found.sources, "dimensions": found.dimensions, "layer": found.layer}
             for asked, score in {"ahead": found.onward, "current": found.current}.items():

@@ -31,6 +31,8 @@ def test_the_spread_is_over_runs_of_one_recipe_and_budget_that_are_measured_alik
         wm.Study(run_of(taxi, 3, layers=4)),
         wm.Study(run_of(taxi, 4, seconds=30.0)),  # a snapshot
         wm.Study(run_of(taxi, 5, steps=200, budget={"steps": 200})),
+        wm.Study(run_of(taxi, 9, steps=200, budget={"steps": 4000})),
+        wm.Study(run_of(taxi, 10), fixed_layers={"causal": np.int64(1)}),
         wm.Study(run_of(taxi, 6), wm.Protocol(budget=2)),
         wm.Study(run_of(taxi, 7).with_precision("bfloat16")),
         wm.Study(run_of(taxi, 8).with_edits([wm.add(vector=np.ones(taxi.model.width)).at(1)])),

@@ -23,6 +23,7 @@ def n_parameters(recipe: wm.Recipe, world: wm.World) -> int:
 
 def at_depth(recipe: wm.Recipe, world: wm.World, layers: int) -> wm.Recipe:
     """With heads as wide as the recipe's, and as many parameters. The MLP's width makes up the difference."""
+    require_between("a depth", layers, 1, 256)
     usual = settle(recipe, world)
     heads = max(1, round(usual.heads * math.sqrt(usual.layers / layers)))
     shape = dataclasses.replace(recipe, layers=layers, heads=heads, width=heads * usual.width // usual.heads)

@@ -53,7 +53,10 @@ def success_by_target(
     }
 
 
-def _indicator(study: Study, name: str, success: ByTarget, rows: Any = slice(None)) -> Indicator:
+def _indicator(
+    study: Study, name: str, outcome: str = "success", rows: Any = slice(None), with_compass: bool = False
+) -> Indicator:
+    success = success_by_target(study, outcome, rows, with_compass)
     choosing = study.for_choosing[success["teleport"].index]
     require_some(choosing.any() and not choosing.all(), "testable targets to spare for choosing a layer")
     trials = success["teleport"].to_numpy()[choosing]
@@ -64,16 +67,17 @@ def _indicator(study: Study, name: str, success: ByTarget, rows: Any = slice(Non
         "any_scene": (own > 0).mean(),
         "every_scene": (own == 1).mean(),
         "no_edit": (floor > 0.5).mean(),
-        "dose": np.median(_grids(study, False)["teleport"]["dose"][layer - 1, 0, 0, rows]),
+        "dose": np.median(_grids(study, with_compass)["teleport"]["dose"][layer - 1, 0, 0, rows]),
         "scenes": int((~study.for_choosing[scenes(study).target[rows]]).sum()),
         "untestable": study.taxi.world.n_nodes - len(choosing),
     }
+    details |= {"compass_layer": compass_layer(study)} if with_compass else {}
     estimate, by_chance = mean_interval(own > 0.5), (control > 0.5).mean()
     return Indicator(name, estimate, "targets", layer, "a random target", by_chance, details).above_control()
 
 
 def causal(study: Study) -> Iterator[Indicator]:
-    yield _indicator(study, "causal", success_by_target(study))
+    yield _indicator(study, "causal")
 
 
 def causal_legal(study: Study) -> Iterator[Indicator]:
@@ -81,8 +85,8 @@ def causal_legal(study: Study) -> Iterator[Indicator]:
     every = scenes(study)
     rows = every.telling[np.arange(len(every.wanted)), every.wanted]
     require_some(rows, "scenes whose move to the goal is legal at the target alone")
-    yield _indicator(study, "causal_legal", success_by_target(study, "telling", rows), rows)
+    yield _indicator(study, "causal_legal", "telling", rows)
 
 
 def causal_compass(study: Study) -> Iterator[Indicator]:
-    yield _indicator(study, "causal_compass", success_by_target(study, with_compass=True))
+    yield _indicator(study, "causal_compass", with_compass=True)

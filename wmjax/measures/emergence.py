@@ -16,7 +16,8 @@ def through_training(study: Study, only: Iterable[str] = ()) -> pd.DataFrame:
     """The indicator table of each snapshot, with its `step`. All share one set of compiled programs."""
     folders, final = checkpoint.snapshots(study.taxi), indicators(study, only=only)
     layers: dict[Any, Any] = {row.indicator: row.layer for row in final.dropna(subset="layer").itertuples()}
-    layers |= dict(("street_read", each["read_layer"]) for each in final.details if "read_layer" in each)
+    for name, detail in {"street_read": "read_layer", "compass": "compass_layer"}.items():
+        layers |= {name: each[detail] for each in final.details if detail in each}
     tables = {study.taxi.card.history["steps"]: final}
     for taxi in (checkpoint.load(folder, world=study.taxi.world) for folder in folders):
         taxi = taxi.with_edits(study.taxi.edits) if study.taxi.edits else taxi

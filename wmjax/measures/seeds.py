@@ -16,10 +16,10 @@ def _all_but_the_seed(study: Study) -> Hashable:
     taxi, history = study.taxi, study.taxi.card.history
     # A snapshot has its run's budget, and a budget in minutes gives every run its own number of steps.
     budget = history["budget"]
-    reached = budget if history["seconds"] >= 60 * budget.get("minutes", float("inf")) else history["steps"]
-    training = history["recipe"] | {"seed": None}, reached, history.get("rides_file")
-    measuring = taxi.precision, taxi.edit_records(), dict(study.fixed_layers), checksum(study.pairs)
-    return taxi.world.fingerprint(), study.protocol, json.dumps([training, measuring], sort_keys=True)
+    reached = "the end" if history["seconds"] >= 60 * budget.get("minutes", float("inf")) else history["steps"]
+    training = history["recipe"] | {"seed": None}, budget, reached, history.get("rides_file")
+    measuring = repr(study.protocol), frozenset(study.fixed_layers.items()), checksum(study.pairs), taxi.precision
+    return taxi.world.fingerprint(), measuring, json.dumps([training, taxi.edit_records()], sort_keys=True)
 
 
 def with_spread(table: pd.DataFrame, studies: Mapping[str, Study]) -> pd.DataFrame:

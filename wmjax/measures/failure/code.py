@@ -65,8 +65,9 @@ def give_up(study: Study) -> GiveUp | None:
     driven = drive(taxi, pairs, readouts=traces.readouts(code), seed=seed)
     late = deep(study, traces.tabulate(taxi, driven.rides, driven.readouts, with_ideal=False))
     moves_left = taxi.longest_walk - late.depth
-    easy = late[(late.distance > 0) & (2 * late.distance <= moves_left)]
-    hard = late[is_hardly_in_reach(late.distance, moves_left)].sample(frac=1, random_state=study.rng("give-up states"))
+    is_hard = is_hardly_in_reach(late.distance, moves_left)
+    easy = late[~is_hard & (late.distance > 0) & (2 * late.distance <= moves_left)]
+    hard = late[is_hard].sample(frac=1, random_state=study.rng("give-up states"))
     hard = hard[hard.depth.isin(easy.depth)].drop_duplicates("ride")
     rng, parts = study.rng("give-up matches"), []
     for quarters, matches in (([0, 1], 1), ([2], _MATCHES), ([3], _MATCHES)):
