@@ -16,8 +16,8 @@ def through_training(study: Study, only: Iterable[str] = ()) -> pd.DataFrame:
     """The indicator table of each snapshot, with its `step`. All share one set of compiled programs."""
     folders, final = checkpoint.snapshots(study.taxi), indicators(study, only=only)
     layers: dict[Any, Any] = {row.indicator: row.layer for row in final.dropna(subset="layer").itertuples()}
-    for name, detail in {"street_read": "read_layer", "compass": "compass_layer"}.items():
-        layers |= {name: each[detail] for each in final.details if detail in each}
+    second_layers = {"street_read": "read_layer", "compass": "compass_layer"}
+    layers |= {name: each[key] for name, key in second_layers.items() for each in final.details if key in each}
     tables = {study.taxi.card.history["steps"]: final}
     for taxi in (checkpoint.load(folder, world=study.taxi.world) for folder in folders):
         taxi = taxi.with_edits(study.taxi.edits) if study.taxi.edits else taxi
