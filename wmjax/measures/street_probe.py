@@ -76,8 +76,8 @@ def probed(study: Study, share: float) -> Probed:
     require_some(choosing.any() and reporting.any(), "intersections to hold out")
     layer = study.fixed_layers.get("street_probe") or study.best_layer(onward[choosing].mean(axis=0))
     sources = np.average(world.legal[fitting].sum(axis=0), weights=world.legal.sum(axis=0))
-    scores = (mean_interval(each[reporting, layer - 1], share=True) for each in (onward, current))
-    return Probed(next(scores), next(scores), layer, round(sources), len(places.subspace(layer)))
+    ahead, here = (mean_interval(each[reporting, layer - 1], share=True) for each in (onward, current))
+    return Probed(ahead, here, layer, round(sources), len(places.subspace(layer)))
 
 
 def street_probe(study: Study) -> Iterator[Indicator]:

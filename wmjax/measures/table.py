@@ -77,8 +77,8 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
     if unknown := wanted - set(NAMES):
         raise InputError(f"unknown indicator {min(unknown)!r}; the indicators are {' '.join(NAMES)}")
     studies = [each if isinstance(each, Study) else Study(each) for each in subjects]
-    rows = []
-    for study, model in zip(studies, distinct_names(studies), strict=True):
+    named, rows = list(zip(distinct_names(studies), studies, strict=True)), []
+    for model, study in named:
         recipe = study.taxi.card.history.get("method")
         about = {"model": model, "recipe": recipe, "rides": study.data, "precision": study.taxi.precision}
         about["edits"] = "; ".join(each["edit"] for each in study.taxi.edit_records()) or None
@@ -88,7 +88,7 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
                     rows += [about | row for row in _rows(study, names, measure) if row["indicator"] in wanted]
     numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
-    return with_spread(table, dict(zip(distinct_names(studies), studies, strict=True)))
+    return with_spread(table, dict(named))
 
 
 def distinct_names(studies: Iterable[Study]) -> list[str]:

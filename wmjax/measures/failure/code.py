@@ -82,10 +82,12 @@ def give_up(study: Study) -> GiveUp | None:
     vitals = code.replace(give_up=unit(contrast.vector[code.layer])).vitals()
     (high, low), tested = ([replay_last(taxi, x, [vitals])[0]["give_up"][:, 0] for x in part] for part in parts[1:])
     threshold = float(max(np.quantile(low, 1 - _FALSE_ALARMS), (np.median(high) + np.median(low)) / 2))
-    rates = (mean_interval(scores >= threshold, rides.pair) for scores, rides in zip(tested, parts[2], strict=True))
+    hits, false_alarms = (
+        mean_interval(scores >= threshold, rides.pair) for scores, rides in zip(tested, parts[2], strict=True)
+    )
     as_deep = traces.depth_matched(easy, hard.depth, rng)
     p_end = pooled_mean(hard.p_end, hard), pooled_mean(as_deep.p_end, as_deep)
-    return GiveUp(contrast, threshold, next(rates), next(rates), p_end)
+    return GiveUp(contrast, threshold, hits, false_alarms, p_end)
 
 
 def give_up_threshold(study: Study) -> float:
