@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -85,6 +86,34 @@ def real_data():
     if not (folder / "manhattan").is_dir():
         pytest.skip("WMJAX_TEST_DATA does not name the real data")
     return folder.resolve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file offline. The test fails if the page has an error, logs anything or asks for another file."""
+    contexts, problems = [], []
+
+    def opened(path, address="", width=1280, height=720, **options):
+        contexts.append(browser.new_context(viewport={"width": width, "height": height}, offline=True, **options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
+        page.goto(path.as_uri() + address)
+        return page
+
+    yield opened
+    for context in contexts:
+        context.close()
+    assert not problems
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from wmjax.report.provenance import claimed, provenance, write_result
 from wmjax.world.fetch import RIDES_FILE
 
 BESIDE = "beside_the_paper"
-PAPER = {"stress": 0.915, "arrived": 0.809, "decode": 0.996, "causal": 0.940, "detour": 0.631, "compression": 0.524}
+INDICATORS = ["stress", "decode", "causal", "detour", "compression"]
+PAPER = {name: wm.measures.MEANINGS[name].paper[-1] for name in INDICATORS} | {"arrived": 0.809}
 
 
 def manhattan(
@@ -45,7 +46,7 @@ def manhattan(
         wm.save(trained, folder / "manhattan", compact=True)
 
     study = wm.Study(wm.load(folder / "manhattan", world=city), protocol, released)
-    table = wm.report.measure_into(folder, [study], only=[name for name in PAPER if name != "arrived"])
+    table = wm.report.measure_into(folder, [study], only=INDICATORS)
     ours = table.set_index("indicator")
     measured = {**ours.value, "arrived": ours.details["stress"]["arrived"]}
     beside = pd.DataFrame(

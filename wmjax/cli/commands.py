@@ -39,7 +39,7 @@ def indicators(
 
     Args:
         models: Model folders or bundled names.
-        out: Folder for indicators.json, .csv, .md, .tex and .html.
+        out: Folder for indicators.html, .json, .csv, .md, .tex and .by_model.tex.
         world: The models' map, in place of their own copy.
         pairs: Origins and goals for the stress test, in place of sampled ones.
         only: Measure just these indicators.

@@ -23,6 +23,7 @@ from wmjax.measures import (
     tracking,
 )
 from wmjax.measures.indicator import Indicator
+from wmjax.measures.meanings import MEANINGS
 from wmjax.measures.seeds import SPREAD, with_spread
 from wmjax.measures.study import Study
 from wmjax.model import Taxi
@@ -50,6 +51,7 @@ MEASURES: dict[tuple[str, ...], Callable[[Study], Iterator[Indicator]]] = {
     ("reconstruction",): reconstruction.reconstruction,
 }
 NAMES = tuple(name for names in MEASURES for name in names)
+_WORDS = "group", "meaning", "better", "control_kind"
 COLUMNS = (
     "model",
     "indicator",
@@ -68,11 +70,23 @@ COLUMNS = (
     "edits",
     "details",
     *SPREAD,
+    *_WORDS,
 )
 
 
 def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFrame:
-    """One row for each model and indicator. Shares are fractions; an undefined value is NaN, with a `note`."""
+    """Measure the indicator table, as a pandas table with a row for each model and indicator.
+
+    Shares are fractions. An undefined value is NaN, and its `note` says why.
+
+    Args:
+        subjects: Taxis, or studies for another protocol than the default.
+        only: The indicators to measure. By default, all.
+
+    >>> ideal = wm.Study(wm.Taxi.ideal(taxi.world), wm.Protocol(budget=0.01))
+    >>> wm.indicators(ideal, only=["stress"]).value.tolist()
+    [1.0]
+    """
     wanted = {only} if isinstance(only, str) else set(only) or set(NAMES)
     if unknown := wanted - set(NAMES):
         raise InputError(f"unknown indicator {min(unknown)!r}; the indicators are {' '.join(NAMES)}")
@@ -88,7 +102,8 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
                     rows += [about | row for row in _rows(study, names, measure) if row["indicator"] in wanted]
     numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
-    return with_spread(table, dict(named))
+    words = {field: [getattr(MEANINGS[name], field) for name in table.indicator] for field in _WORDS}
+    return with_spread(table.assign(**words), dict(named))
 
 
 def distinct_names(studies: Iterable[Study]) -> list[str]:

@@ -1,9 +1,10 @@
 from . import figures, maps
 from .explorer import explore
 from .findings import Finding, named
+from .indicator_views import print_indicators
 from .maps import city_map, failure_map
 from .runner import measure_into
-from .tables import as_csv, as_html, as_json, as_latex, as_markdown, print_indicators
+from .tables import as_csv, as_html, as_json, as_latex, as_markdown
 
 __all__ = [
     "Finding",

@@ -8,9 +8,8 @@ import pandas as pd
 
 from wmjax.errors import InputError, require_between
 from wmjax.intervals import Estimate
-
-_FORMATS = {"angle": "{:.1f}°", "compass": "{:.1f}°", "d90": "{:.0f}"}
-_SHARE = "{:.3f}"
+from wmjax.report import indicator_layout
+from wmjax.report.indicator_layout import is_indicator_table
 
 
 class Layout(NamedTuple):
@@ -20,71 +19,22 @@ class Layout(NamedTuple):
     n_left: int  # columns that name a row; the rest are numbers, aligned on the right
 
 
-def is_indicator_table(table: pd.DataFrame) -> bool:
-    return {"model", "indicator", "over", "control", "note"} <= set(table.columns)
-
-
 def layout(table: pd.DataFrame, columns: str | None = None, digits: int | None = None) -> Layout:
     """The values of a tidy table's column `columns` stand side by side, as several models' indicators always do."""
     if digits is not None:
         require_between("digits", digits, 0, 15)
     if is_indicator_table(table) and columns is None and digits is None:
-        return _indicators(table)
+        cells = indicator_layout.by_indicator(table)
+        notes = [*indicator_layout.how_measured(table), *indicator_layout.remarks(table)]
+        return Layout(cells, notes, "Indicators", cells.shape[1])
+    if is_indicator_table(table) and columns == "indicator" and digits is None:
+        cells = indicator_layout.by_model(table).droplevel(0, axis=1).reset_index(names="model")
+        return Layout(cells, indicator_layout.by_model_notes(table), "Indicators", 1)
     return _tidy(table, columns, digits)
 
 
 def _interval(row: Any, show: Any) -> str:
     return "too few" if pd.isna(row.low) else f"[{show(row.low)}, {show(row.high)}]"
-
-
-def _cells(row: Any) -> dict[str, str]:
-    if pd.isna(row.value):
-        return {"value": "undefined", "95% interval": "", "n": "", "layer": "", "control": ""}
-    show = _FORMATS.get(row.indicator, _SHARE).format
-    return {
-        "value": show(row.value),
-        "95% interval": _interval(row, show),
-        "n": f"{row.n:,} {row.over}",
-        "layer": "" if pd.isna(row.layer) else str(row.layer),
-        "control": "" if pd.isna(row.control) else f"{show(row.control_value)} {row.control}",
-    }
-
-
-def _one_cell(row: Any) -> str:
-    cells = _cells(row)
-    parts = [cells["value"], cells["95% interval"], cells["n"] and f"n={row.n:,}", cells["layer"] and f"L{row.layer}"]
-    return " ".join(filter(None, parts))
-
-
-def _spread(row: Any) -> str:
-    show = _FORMATS.get(row.indicator, _SHARE).format
-    return "undefined" if pd.isna(row.seed_mean) else f"{show(row.seed_mean)} ± {show(row.seed_sd)}"
-
-
-def _indicators(table: pd.DataFrame) -> Layout:
-    rows: list[Any] = list(table.itertuples())
-    if table.model.nunique() == 1:
-        cells = pd.DataFrame([{"indicator": row.indicator} | _cells(row) for row in rows])
-    else:
-        columns = {model: [_one_cell(row) for row in rows if row.model == model] for model in table.model.unique()}
-        for group, runs in table.groupby("seed_group", sort=False) if "seed_group" in table else ():
-            columns[f"mean ± s.d. of {group}"] = [
-                _spread(row) for row in runs.drop_duplicates("indicator").itertuples()
-            ]
-        cells = pd.DataFrame(
-            zip(table.indicator.unique(), *columns.values(), strict=True), columns=["indicator", *columns]
-        )
-    firsts: list[Any] = list(table.drop_duplicates("model").itertuples())
-    notes = [
-        f"{row.model}: {'' if pd.isna(row.recipe) else f'trained with {row.recipe}; '}"
-        f"{'ran in bfloat16; ' if row.precision == 'bfloat16' else ''}"
-        f"{'' if pd.isna(edits := getattr(row, 'edits', None)) else f'edited by {edits}; '}"
-        f"measured on {row.rides.replace('-', ' ')}."
-        for row in firsts
-    ]
-    for (model, note), same in table.groupby(["model", "note"], sort=False):
-        notes.append(f"{model}: {', '.join(same.indicator)} {note}.")
-    return Layout(cells, notes, f"Indicators: {', '.join(table.model.unique())}", cells.shape[1])
 
 
 def _tidy(table: pd.DataFrame, columns: str | None, digits: int | None) -> Layout:

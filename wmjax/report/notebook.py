@@ -14,7 +14,7 @@ from wmjax.model import Taxi
 from wmjax.report import figures, maps
 from wmjax.report.findings import Finding
 from wmjax.report.layout import layout
-from wmjax.report.tables import templates
+from wmjax.report.pages import templates
 from wmjax.rides import FIRST_NODE, Rides, count_outcomes
 from wmjax.rides.text import ACTION_WORDS
 from wmjax.run import Grid

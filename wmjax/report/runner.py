@@ -1,10 +1,12 @@
 """Running the indicators and experiments into a folder."""
 
+import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -15,6 +17,7 @@ from wmjax.measures import Study, indicators
 from wmjax.records import Record
 from wmjax.report.figures import style
 from wmjax.report.findings import Finding
+from wmjax.report.pages import templates
 from wmjax.report.provenance import (
     ADVICE,
     claimed,
@@ -27,7 +30,7 @@ from wmjax.report.provenance import (
     write_result,
 )
 from wmjax.report.sources import own_sources
-from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown, templates
+from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown
 
 Experiment = Callable[[Study], Finding]
 """The `run` function of a script. The script's file name names the result, and its docstring describes it."""
@@ -57,7 +60,8 @@ def measure_into(
 
 
 def _write_indicators(table: pd.DataFrame, record: Record, folder: Path, overwrite: bool) -> None:
-    formats = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
+    formats: dict[str, Any] = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
+    formats["by_model.tex"] = functools.partial(as_latex, columns="indicator")
     with write_result(folder, "indicators", record, overwrite) as scratch:
         for suffix, render in formats.items():
             write_text(scratch / f"indicators.{suffix}", render(table))

@@ -1,45 +1,29 @@
-"""Indicator tables and tidy tables as text, JSON, CSV, Markdown, LaTeX and HTML. Users' names stay text in each.
+"""Indicator tables and tidy tables as JSON, CSV, Markdown, LaTeX and HTML. Users' names stay text in each."""
 
-In a tidy table, `columns` names the column whose values stand side by side, and `digits` the decimals shown.
-"""
-
+import itertools
 import json
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-import jinja2
 import pandas as pd
-import rich.box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from wmjax.report.layout import is_indicator_table, layout
-
-_INDICATOR_KEY = "Shares are fractions, brackets are 95% intervals, and a layer is the residual after that many blocks."
-
-templates = jinja2.Environment(loader=jinja2.PackageLoader("wmjax.report"), autoescape=True, trim_blocks=True)
-templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-
-
-def print_indicators(table: pd.DataFrame) -> None:
-    cells, notes, *_ = layout(table)
-    shown = Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
-    for column in cells:
-        shown.add_column(Text(str(column)), overflow="fold")
-    for row in cells.to_numpy():
-        shown.add_row(*map(Text, row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # a log or a pipe has no edge to wrap at
-    console.print(shown, *map(Text, notes), sep="\n")
+from wmjax.report import indicator_layout
+from wmjax.report.indicator_layout import is_indicator_table
+from wmjax.report.indicator_views import indicator_page
+from wmjax.report.layout import layout
+from wmjax.report.pages import templates
 
 
 def as_json(table: pd.DataFrame) -> str:
+    """A list with an object for each row. NaN becomes `null`."""
     return json.dumps(json.loads(table.to_json(orient="records")), indent=2)
 
 
 def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
     def inert(cell: Any) -> Any:
         if isinstance(cell, dict):
             return json.dumps(cell)
@@ -51,6 +35,13 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def as_markdown(table: pd.DataFrame, *, columns: str | None = None, digits: int | None = None) -> str:
+    """A table with its notes. `value`, `low` and `high` become one cell.
+
+    Args:
+        table: The indicator table, or any tidy one, such as a grid's summary.
+        columns: The column whose values stand side by side. For the indicator table, "indicator" gives a row a model.
+        digits: The decimals shown. By default they suit the values.
+    """
     cells, notes, _, n_left = layout(table, columns, digits)
 
     def escaped(text: str) -> str:
@@ -74,6 +65,7 @@ _LATEX |= {
     "×": r"$\times$",
     "±": r"$\pm$",
     "−": "$-$",
+    "–": "--",
     "[": "{[}",
     "*": "{*}",
     "\n": " ",
@@ -82,20 +74,64 @@ _LATEX |= {
 _LATEX |= {special: f"\\{special}" for special in "&%$#_{}"}
 
 
+def _tex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
+
+
+def _tabular(alignment: str, *parts: Iterable[Iterable[str] | str]) -> str:
+    """The parts have rules between them. A line is its cells, or a command."""
+    lines = ["\n".join(x if isinstance(x, str) else " & ".join(x) + r" \\" for x in part) for part in parts]
+    body = "\n\\midrule\n".join(lines)
+    return f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{body}\n\\bottomrule\n\\end{{tabular}}"
+
+
+def _with_notes(body: str, notes: list[str], size: str = "footnotesize") -> str:
+    return "\n".join([body, *[rf"\par\smallskip{{\{size} {_tex(' '.join(notes))}\par}}"] * bool(notes), ""])
+
+
+def _models_as_rows(table: pd.DataFrame) -> str:
+    """Like the paper's Table 1, in blocks that are each as wide as a page allows."""
+    blocks = []
+    for cells in indicator_layout.across_a_page(indicator_layout.by_model(table)):
+        sizes = Counter(group for group, _ in cells)
+        groups = ["", *(rf"\multicolumn{{{n}}}{{c}}{{{group.capitalize()}}}" for group, n in sizes.items())]
+        ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=1))
+        rules = "".join(rf"\cmidrule(lr){{{before + 1}-{last}}}" for before, last in ends)
+        names = [rf"\shortstack[r]{{{r'\\'.join(_tex(word) for word in name.split('_'))}}}" for _, name in cells]
+        *models, reach = ([*map(_tex, row)] for row in cells.itertuples(name=None))
+        blocks.append(_tabular(f"@{{}}l{'r' * cells.shape[1]}@{{}}", [groups, rules, ["", *names]], models, [reach]))
+    return _small(blocks, indicator_layout.by_model_notes(table))
+
+
+def _indicators_as_rows(table: pd.DataFrame) -> str:
+    cells, notes, *_ = layout(table)
+    body: list[Any] = []
+    for group, name, _, _, *figures in cells.to_numpy():
+        body += [[rf"\textit{{{group.capitalize()}}}"]] * bool(group) + [[*map(_tex, [name, *figures])]]
+    header = [*map(_tex, ["indicator", *cells.columns[4:]])]
+    return _small([_tabular(f"@{{}}{'l' * len(header)}@{{}}", [header], body)], notes)
+
+
+def _small(tabulars: list[str], notes: list[str]) -> str:
+    body = "\n\\par\\smallskip\\noindent\n".join(tabulars)
+    return _with_notes(f"{{\\scriptsize\\setlength{{\\tabcolsep}}{{2pt}}\\noindent\n{body}\\par}}", notes, "scriptsize")
+
+
 def as_latex(table: pd.DataFrame, *, columns: str | None = None, digits: int | None = None) -> str:
-    """A `tabular` for the booktabs package, and its notes as a paragraph below."""
+    """A `tabular` for the booktabs package, with its notes below. It takes what `as_markdown` does.
+
+    The indicator table leaves out its meanings. With `columns="indicator"`, 12 models fit on a page.
+    """
+    if is_indicator_table(table) and columns in (None, "indicator") and digits is None:
+        return _models_as_rows(table) if columns else _indicators_as_rows(table)
     cells, notes, _, n_left = layout(table, columns, digits)
-    escapes = str.maketrans(_LATEX)
-    header, *body = (
-        " & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in [cells.columns, *cells.to_numpy()]
-    )
-    begin = rf"\begin{{tabular}}{{{'l' * n_left}{'r' * (cells.shape[1] - n_left)}}}"
-    foot = [rf"\par\smallskip{{\footnotesize {' '.join(notes).translate(escapes)}\par}}"] if notes else []
-    return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", *foot, ""])
+    header, *body = ([*map(_tex, row)] for row in [cells.columns, *cells.to_numpy()])
+    return _with_notes(_tabular("l" * n_left + "r" * (cells.shape[1] - n_left), [header], body), notes)
 
 
 def as_html(table: pd.DataFrame, *, columns: str | None = None, digits: int | None = None) -> str:
-    """A whole page."""
+    """A whole page. It takes what `as_markdown` does, and draws the indicator table beside the paper's figures."""
+    if is_indicator_table(table) and columns is None and digits is None:
+        return indicator_page(table)
     cells, notes, title, _ = layout(table, columns, digits)
-    key = [_INDICATOR_KEY] if is_indicator_table(table) else []
-    return templates.get_template("table_page.html").render(title=title, cells=cells, notes=[*key, *notes])
+    return templates.get_template("table_page.html").render(title=title, cells=cells, notes=notes)
