@@ -93,8 +93,8 @@ def drawn(table: pd.DataFrame, paths: pd.DataFrame, heads: pd.DataFrame, mlps: p
     mlp.set(title="(d) Patching one MLP", ylabel=turned)
     largest = heads.value.abs().max()
     for ax, letter, (name, rows) in zip(maps, "ef", heads.groupby("rides", sort=False), strict=True):
-        image = figures.heatmap(ax, rows, "layer", "head", (-largest, largest), diverging=True)
-        ax.set(title=f"({letter}) Path patching, {name}", xlabel="head", ylabel="layer")
+        image = figures.heatmap(ax, rows, "layer", "head", (-largest, largest), diverging=True, bar=False)
+        ax.set_title(f"({letter}) Path patching, {name}")
     figure.colorbar(image, ax=maps[-1], label=turned)
     return figure
 

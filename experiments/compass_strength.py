@@ -33,7 +33,7 @@ def run(study: wm.Study) -> Finding:
             for column, beta in enumerate(BETAS)
         }
         parts.append(estimates_table(cells, "alpha", "beta").assign(condition=name, layer=layer))
-        image = figures.heatmap(ax, parts[-1], "alpha", "beta", (0, 1))
+        image = figures.heatmap(ax, parts[-1], "alpha", "beta", (0, 1), bar=False)
         ax.set(title=f"{name}, layer {layer}", xlabel="β (remove)", ylabel="α (write)")
     figure.colorbar(image, ax=axes, label="mean cosine to the imposed bearing")
     return Finding(pd.concat(parts), figure)

@@ -47,16 +47,14 @@ def run(study: wm.Study) -> Finding:
 
     figure, (alone, together, back) = figures.panels(3, size=(4, 3.6))
     singles = steps[steps.step == 1]
-    image = figures.heatmap(alone, singles, "layer", "head", (singles.value.min(), 1))
-    alone.set(title="(a) One head ablated", xlabel="head", ylabel="layer")
-    figure.colorbar(image, ax=alone, label="probability of a legal token")
+    figures.heatmap(alone, singles, "layer", "head", (singles.value.min(), 1), bar="probability of a legal token")
+    alone.set_title("(a) One head ablated")
     labelled = table.assign(label=(table.condition + "\n" + table.heads).str.strip())
     figures.dots(together, labelled, "label", "indicator", list(labelled.label.unique()))
     together.set(title="(b) A set ablated", xlabel="share of intersections, or of rides", xlim=(-0.02, 1.02))
     figures.legend(together, ncols=2)
-    image = figures.heatmap(back, weights[weights.name.isin(chosen)], "name", "target", (0, 1))
+    figures.heatmap(back, weights[weights.name.isin(chosen)], "name", "target", (0, 1), bar="mean weight")
     back.set(title=f"(c) The chosen heads, after {depth} moves", xlabel="token attended to", ylabel="layer.head")
-    figure.colorbar(image, ax=back, label="mean weight")
     return Finding(table, figure, {"search": steps, "attention": weights, "reach": reach})
 
 

@@ -28,7 +28,7 @@ def run(study: wm.Study) -> Finding:
     for ax, ((condition, layer), cells) in zip(
         axes, table[table.layer.isin(shown)].groupby(["condition", "layer"], sort=False), strict=True
     ):
-        image = figures.heatmap(ax, cells, "alpha", "beta", (0, 1))
+        image = figures.heatmap(ax, cells, "alpha", "beta", (0, 1), bar=False)
         ax.set(title=f"{condition}, layer {layer}", xlabel="β (remove)", ylabel="α (write)")
         ax.label_outer()
     figure.colorbar(image, ax=axes, label="share of scenes with the target's move", pad=0.01)

@@ -25,8 +25,9 @@ def table():
 
 def test_a_models_name_stays_text(table):
     assert pd.read_csv(io.StringIO(report.as_csv(table))).model[0] == f"'{NAME}"
-    assert "<b>" not in report.as_html(table) and "&lt;b&gt;" in report.as_html(table)
-    assert r"100\% \textbackslash{}input\{a\}" in report.as_latex(table)
+    assert "<b>x" not in report.as_html(table) and "&lt;b&gt;x" in report.as_html(table)
+    for columns in (None, "indicator"):
+        assert r"100\% \textbackslash{}input\{a\}" in report.as_latex(table, columns=columns)
     assert r"=cmd\|\<b\>" in report.as_markdown(table) and r"[b\](c)" in report.as_markdown(table)
     assert json.loads(report.as_json(table))[0]["model"] == NAME
 
@@ -34,10 +35,8 @@ def test_a_models_name_stays_text(table):
 def test_an_undefined_value_says_why_and_is_not_zero(table):
     assert json.loads(report.as_json(table))[1]["value"] is None
     lines = report.as_markdown(table).splitlines()
-    assert lines[2:4] == [
-        "| stress | 0.500 [0.250, 0.750] n=12 | 0.500 [0.250, 0.750] n=12 |",
-        "| decode | undefined | undefined |",
-    ]
+    assert lines[2].startswith("| localization | decode |") and lines[2].endswith("| undefined | undefined |")
+    assert lines[3].endswith("| higher | 0.500 [0.250, 0.750] n=12 | 0.500 [0.250, 0.750] n=12 |")
     assert "b: decode undefined: it has no layers." in lines
 
 
@@ -90,3 +89,41 @@ def test_a_tidy_table_as_latex_markdown_and_html(grid):
     assert report.as_markdown(table).startswith("| condition | share | y |\n| --- | --- | --: |\n| =cmd\\|")
     assert "<b>" not in report.as_html(table, columns="condition") + report.as_html(grid.table().tail())
     assert "−0.00025 " in report.as_markdown(table.assign(value=table.value / 1000))
+
+
+def lines_of(ax):
+    return {line.get_label(): (list(line.get_xdata()), list(line.get_ydata())) for line in ax.lines}
+
+
+def test_a_grid_plots_a_line_for_each_condition_along_its_longest_axis(grid):
+    (ax,) = grid.plot("y", over="seed").axes
+    assert (ax.get_xlabel(), ax.get_ylabel(), len(ax.collections)) == ("share", "y", 2)
+    across, up = lines_of(ax)[f"condition = {NAME}"]
+    assert across == list(grid.axes["share"]) and up == pytest.approx(grid["y"][1].mean(axis=(1, 2)))
+    assert [ax.get_title("left") for ax in grid.plot("y", "hit").axes] == ["seed = 0", "seed = 1", "seed = 2"] * 2
+
+
+def test_two_long_axes_make_a_labelled_heat_map_and_words_make_dots():
+    values = np.random.default_rng(0).random((8, 7, 30))
+    figure = wm.Grid({"layer": np.arange(8), "gain": np.linspace(2, 0, 7)}, {"y": values}).plot()
+    ax, bar = figure.axes
+    assert (ax.get_xlabel(), ax.get_ylabel(), bar.get_ylabel()) == ("layer", "gain", "y")
+    np.testing.assert_allclose(ax.images[0].get_array(), values.mean(axis=2).T[::-1])
+    (ax,) = wm.Grid({"site": np.array(["q", "k"])}, {"y": values[:2, 0]}).plot().axes
+    assert [each.get_text() for each in ax.get_yticklabels()] == ["q", "k"]
+    assert ax.lines[0].get_xdata() == pytest.approx(values[:2, 0].mean(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"x": "depth"}, "depth"),
+        ({"x": "seed", "by": "share", "kind": "lines"}, "11 values"),
+        ({"over": ["condition", "seed"], "kind": "heatmap"}, "two axes"),
+        ({"over": ["condition", "seed", "share"]}, "needs an axis"),
+        ({"kind": "pie"}, "pie"),
+    ],
+)
+def test_a_plot_that_cannot_be_drawn_says_why(grid, options, cause):
+    with pytest.raises(wm.InputError, match=cause):
+        grid.plot("y", **options)

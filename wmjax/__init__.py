@@ -18,4 +18,10 @@ def _views(value: Any) -> dict[str, Any]:
     return views(value)
 
 
-Shown.views = _views
+def _plotted(*arguments: Any) -> Any:
+    from wmjax.report.plots import plot
+
+    return plot(*arguments)
+
+
+Shown.views, Shown.plotted = _views, _plotted

@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 
 
 class Shown:
-    views: ClassVar[Callable[[Any], dict[str, Any]]]  # by media type. The package sets it, since drawing lies above
+    # The package sets both, since drawing lies above.
+    views: ClassVar[Callable[[Any], dict[str, Any]]]  # by media type
+    plotted: ClassVar[Callable[..., Any]]
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         return Shown.views(self)

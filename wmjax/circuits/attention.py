@@ -48,6 +48,6 @@ def _drawn(table: pd.DataFrame, n_targets: int) -> figures.Figure:
     with figures.style():
         size = min(12, 2.2 + 0.45 * n_targets), min(14, 1.3 + 0.2 * len(table) / n_targets)
         figure, (ax,) = figures.panels(1, size=size)
-        figure.colorbar(figures.heatmap(ax, named, "head", "target", (0, 1)), ax=ax, label="mean weight")
+        figures.heatmap(ax, named, "head", "target", (0, 1), bar="mean weight")
         ax.set(title="Attention from the last state", xlabel="token attended to", ylabel="layer.head")
     return figure

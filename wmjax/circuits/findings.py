@@ -55,7 +55,5 @@ def by_layer(table: pd.DataFrame, columns: str, title: str, label: str) -> Figur
             ax.set(xlabel="layer", ylabel=label)
             return figure
         largest = table.value.abs().max() or 1.0
-        image = figures.heatmap(ax, table, "layer", columns, (-largest, largest), diverging=True)
-        ax.set(xlabel=columns, ylabel="layer")
-        figure.colorbar(image, ax=ax, label=label)
+        figures.heatmap(ax, table, "layer", columns, (-largest, largest), diverging=True, bar=label)
     return figure

@@ -82,6 +82,7 @@ def legend(ax: Axes, **options: Any) -> None:
 
 
 def band(ax: Axes, rows: pd.DataFrame, x: str, **look: Any) -> None:
+    """A line of `rows.value` against the column `x`, with `low` to `high` shaded."""
     ax.plot(rows[x], rows.value, **look)
     if "low" in rows:
         ax.fill_between(rows[x], rows.low, rows.high, color=look["color"], alpha=0.15, linewidth=0)
@@ -119,24 +120,44 @@ def curves(
 
 
 def heatmap(
-    ax: Axes, table: pd.DataFrame, rows: str, columns: str, limits: tuple[float, float], diverging: bool = False
+    ax: Axes,
+    table: pd.DataFrame,
+    rows: str,
+    columns: str,
+    limits: tuple[float, float] | None = None,
+    diverging: bool = False,
+    *,
+    bar: str | bool = True,
 ) -> Any:
-    """Numbers are laid out in rising order, and words in the table's. A large map has neither digits nor every tick."""
+    """Draw `table.value` by two of its columns, with labelled axes and a colour bar. Gives the image.
+
+    Numbers are laid out in rising order, and words in the table's. A large map has neither digits nor every tick.
+
+    Args:
+        limits: The values at the two ends of the colours. By default, the table's least and greatest.
+        diverging: Use blue and red, for limits that lie around zero.
+        bar: The colour bar's label, or False for panels that share a bar.
+    """
+    limits = limits or (table.value.min(), table.value.max())
     cells = table.pivot(index=rows, columns=columns, values="value")
     order = [table[name].unique() if pd.api.types.is_string_dtype(table[name]) else None for name in (rows, columns)]
     cells = cells.reindex(index=order[0], columns=order[1])
     colours = "RdBu_r" if diverging else None
     image = ax.imshow(cells, vmin=limits[0], vmax=limits[1], aspect="auto", cmap=colours, interpolation="nearest")
-    if cells.shape[1] <= _MOST_COLUMNS and len(cells) <= _MOST_ROWS and limits[1] >= 0.05:  # or all would read 0.00
+    has_room = cells.shape[1] <= _MOST_COLUMNS and len(cells) <= _MOST_ROWS
+    if has_room and 0.05 <= np.abs(limits).max() < 100:  # or two decimals would not do
         for (row, column), value in np.ndenumerate(cells.to_numpy()):
             ink = "black" if np.mean(image.to_rgba(value)[:3]) > 0.42 else "white"
             text = "" if np.isnan(value) else f"{value:z.2f}"
             ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)
     for axis, labels, most in ((ax.xaxis, cells.columns, _MOST_COLUMNS), (ax.yaxis, cells.index, _MOST_ROWS)):
         places = range(0, len(labels), -(-len(labels) // most))
-        axis.set_ticks(places, [labels[at] if isinstance(labels[at], str) else f"{labels[at]:g}" for at in places])
+        axis.set_ticks(places, [f"{x:.4g}" if isinstance(x, float) else str(x) for x in labels[places].tolist()])
     if order[1] is not None:
         ax.tick_params(axis="x", labelrotation=90)
+    ax.set(xlabel=columns, ylabel=rows)
+    if bar:
+        ax.figure.colorbar(image, ax=ax, label=table.attrs.get("value", "value") if bar is True else bar)
     return image
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,19 @@ RESERVED = (*Estimate._fields, "item", "measure")
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Grid(Shown):
-    """`values[name]` has one dimension for each axis, then one for the items."""
+    """The results of a sweep. `grid[name]` has a dimension for each axis, and then one for the items.
+
+    Attributes:
+        axes: Each axis's name and labels.
+        values: Each result's name and array.
+        notes: What a reader of its tables must know.
+        units: (items,) or None. Intervals take items with the same label as one draw.
+    """
 
     axes: Mapping[str, np.ndarray]
     values: Mapping[str, np.ndarray]
-    notes: tuple[str, ...] = ()  # what a reader of its tables must know
-    units: np.ndarray | None = None  # a label for each item; intervals take those that share one as one draw
+    notes: tuple[str, ...] = ()
+    units: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.units is not None:
@@ -90,6 +97,25 @@ class Grid(Shown):
         keys = _product(kept)[others.ravel()].reset_index(drop=True)
         what = "Paired differences from " + ", ".join(f"{axis} = {value}" for axis, value in against.items())
         return self._tidy(keys, {name: estimate(name) for name in self._chosen(names)}, what, pooled)
+
+    def plot(
+        self,
+        *names: str,
+        x: str | None = None,
+        by: str | None = None,
+        kind: Literal["lines", "heatmap"] | None = None,
+        over: str | Iterable[str] = (),
+    ) -> Any:
+        """A labelled Matplotlib figure of the `summary`. Each further axis, and each result, gets its own panels.
+
+        Args:
+            names: The results to draw. By default, all.
+            x: The axis that runs across. By default, the longest axis of numbers.
+            by: The axis that has a line, or a row of the heat map, for each value.
+            kind: By default, lines with their intervals, or a heat map if `by` has more than 5 values.
+            over: Axes to average first.
+        """
+        return Shown.plotted(self, names, x, by, kind, over)
 
     def _chosen(self, names: Sequence[str]) -> Sequence[str]:
         for name in names or self.measures or self.values:
