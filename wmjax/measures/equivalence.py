@@ -59,15 +59,20 @@ def _chance_of_next(logits: Float[Array, "vocabulary"], at: At, *, tokens: Int[A
     return jax.nn.softmax(logits)[tokens[at.state.position + 1]]
 
 
-def _n_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Int[np.ndarray, "rides"]:
-    """How many tokens of each suffix come before the first whose probability is at most ε."""
+def chances_after(study: Study, prefixes: Rides, suffixes: Suffixes) -> Float[np.ndarray, "rides tokens"]:
+    """The probability of each token of each suffix. Columns past a suffix's end mean nothing."""
     room = study.taxi.model.context + 1 - np.asarray(prefixes.length)
     rides = prefixes.followed_by(suffixes[0], np.minimum(suffixes[1], room - 1))
     rides = rides.resized(
         min(rides.tokens.shape[1] + -rides.tokens.shape[1] % 16, study.taxi.model.context)
     )  # few shapes
     (chance,) = replay(study.taxi.unfenced(), rides, [_chance_of_next(tokens=per_ride(rides.tokens)).at_logits()])
-    accepted = shifted(chance, np.asarray(prefixes.length) - 1, 0) > study.protocol.epsilon
+    return shifted(chance, np.asarray(prefixes.length) - 1, 0)
+
+
+def _n_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Int[np.ndarray, "rides"]:
+    """How many tokens of each suffix come before the first whose probability is at most ε."""
+    accepted = chances_after(study, prefixes, suffixes) > study.protocol.epsilon
     return np.minimum(np.cumprod(accepted, axis=1).sum(axis=1), suffixes[1])
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.stats import hypergeom
 
 from wmjax.errors import Undefined
-from wmjax.measures.failure import traces
+from wmjax.measures.failure import meanings, traces
 from wmjax.measures.failure.code import give_up_threshold, position_code
 from wmjax.measures.failure.collect import Test, Traced, collected, defined_tests
 from wmjax.measures.slips import recoveries
@@ -13,7 +13,7 @@ from wmjax.measures.study import Study, once
 from wmjax.rides import END, Outcome
 from wmjax.run import replay_last
 
-CLASSES = "low mass", "give-up", "silent slip", "fatal slip", "full corruption", "unclassified"
+CLASSES = tuple(meanings.CLASSES)
 REFERENCES = "clean", "recovering slip"
 _PAPER_SUPPLIERS = 12  # its top 13 include the true intersection
 
@@ -24,6 +24,7 @@ def near_cosine(study: Study) -> float:
 
 
 def n_suppliers(study: Study) -> int:
+    """How many of the strongest wrong intersections may supply the move of a silent slip."""
     return min(study.protocol.suppliers or _PAPER_SUPPLIERS, study.taxi.world.n_nodes - 1)
 
 
@@ -53,10 +54,12 @@ def classified(study: Study, failed: Traced) -> pd.DataFrame:
 
 @once
 def failures(study: Study, test: Test) -> pd.DataFrame:
+    """One row for each failed ride of a test: its last state, with its class as `kind`."""
     return classified(study, collected(study, test).failed)
 
 
 def failing_tests(study: Study) -> list[Test]:
+    """The tests that have failures to analyse."""
     if tests := [test for test in defined_tests(study) if len(failures(study, test))]:
         return tests
     driven = ", ".join(f"{collected(study, test).off_graph.n:,} {test} rides" for test in defined_tests(study))

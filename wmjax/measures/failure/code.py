@@ -118,10 +118,12 @@ def _code_and_reference(study: Study) -> tuple[PositionCode, pd.DataFrame]:
 
 
 def position_code(study: Study) -> PositionCode:
+    """The study's `PositionCode`, with its typical values and its give-up direction."""
     return _code_and_reference(study)[0]
 
 
 def in_typical_units(study: Study, states: pd.DataFrame) -> pd.DataFrame:
+    """Traces whose write, wrong score, noise and norm are shares of their typical values."""
     typical = position_code(study).typical
     units = {"write": typical.write, "wrong_score": typical.write, "noise": typical.noise, "norm": typical.norm}
     return states.assign(**{name: states[name] / size for name, size in units.items()})

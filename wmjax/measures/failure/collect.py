@@ -46,6 +46,7 @@ class Collected:
     at_the_first_move: int  # left out of `failed`: the goal token holds no position
     given_moves: Int[np.ndarray, "driven"]  # in the prompt of each ride, by its index
     options: dict[str, Any]  # for `drive`, to go on with any of these rides
+    rounds: tuple[int, ...]  # how many rides each round asked for
 
 
 @once
@@ -54,12 +55,22 @@ def _detours(study: Study) -> tuple[Rides, dict[str, Any]]:
     return pairs, detour_options(study, pairs)
 
 
+def _route_pairs(study: Study, n: int, turn: int) -> tuple[Rides, Rides]:
+    return route_pairs(study, n, f"compression rides {turn}")[:2]
+
+
+def second_routes(study: Study, index: Int[np.ndarray, "rides"]) -> Rides:
+    """The other route of these compression rides. They are drawn again, since few are ever wanted."""
+    rounds = enumerate(collected(study, "compression").rounds)
+    return Rides.joined([_route_pairs(study, n, turn)[1] for turn, n in rounds])[index]
+
+
 def _prompts(study: Study, test: Test, n: int, turn: int) -> tuple[Rides, dict[str, Any]]:
     if test == "detour":
         pairs, options = _detours(study)  # they are few, so each is forced anew
         return pairs[np.arange(n) % len(pairs)], options
     if test == "compression":  # one continuation a route, so that failures are independent
-        return route_pairs(study, n, f"compression rides {turn}")[0], {"policy": Truncated(study.protocol.epsilon)}
+        return _route_pairs(study, n, turn)[0], {"policy": Truncated(study.protocol.epsilon)}
     return more_stress_pairs(study, n, f"stress rides {turn}"), {}
 
 
@@ -74,6 +85,7 @@ def why_undefined(study: Study, test: Test) -> str | None:
 
 
 def defined_tests(study: Study) -> list[Test]:
+    """The tests that this map can have."""
     return [test for test in TESTS if why_undefined(study, test) is None]
 
 
@@ -91,14 +103,18 @@ def _wanted(study: Study) -> tuple[int, int]:
 
 @once
 def collected(study: Study, test: Test) -> Collected:
-    """Past the first sample only failed rides are kept, so memory does not grow with the rides driven."""
+    """Drive a test until enough rides have failed. Gives a first `sample`, the `failed` rides, and their rate.
+
+    Past that sample only failed rides are kept, so memory does not grow with the rides driven.
+    """
     require_among("the test", test, TESTS)
     (wanted, most), readouts = _wanted(study), traces.readouts(position_code(study))
     n = min(study.protocol.sample(_SAMPLE), most)
     off_graph, first_move, failed = np.zeros(0, bool), 0, list[Traced]()
-    sample, found, given, pairs = None, 0, list[Any](), list[Any]()
+    sample, found, given, pairs, rounds = None, 0, list[Any](), list[Any](), list[int]()
     while found < wanted and len(off_graph) < most:
-        prompts, options = _prompts(study, test, n, turn=len(given))
+        prompts, options = _prompts(study, test, n, turn=len(rounds))
+        rounds.append(n)
         given.append(prompts.n_moves)
         pairs.append(prompts.pair)
         prompts = prompts.replace(index=len(off_graph) + np.arange(len(prompts), dtype=np.int32))
@@ -119,4 +135,4 @@ def collected(study: Study, test: Test) -> Collected:
     states = pd.concat([each.states for each in failed], ignore_index=True)
     everything = Traced(Rides.joined([each.rides for each in failed]), states)
     rate = mean_interval(off_graph, np.concatenate(pairs))
-    return Collected(sample, everything, rate, first_move, np.concatenate(given), options)
+    return Collected(sample, everything, rate, first_move, np.concatenate(given), options, tuple(rounds))

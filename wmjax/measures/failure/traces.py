@@ -46,7 +46,7 @@ def readouts(code: PositionCode) -> list[Readout]:
 
 
 def trace(taxi: Taxi, code: PositionCode, rides: Rides) -> pd.DataFrame:
-    """The traces of given rides."""
+    """One row for each state of the given rides, with its write, its noise and the chances of its next token."""
     return tabulate(taxi, rides, replay(taxi, rides, readouts(code)))
 
 

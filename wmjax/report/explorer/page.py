@@ -11,27 +11,33 @@ from wmjax import hosts, progress
 from wmjax.errors import InputError, require_between
 from wmjax.files import read_text, write_text
 from wmjax.measures import Study, failure
-from wmjax.measures.failure import traces
+from wmjax.measures.equivalence import chances_after
+from wmjax.measures.failure import meanings, traces
 from wmjax.measures.failure.code import give_up_threshold, in_typical_units
-from wmjax.measures.failure.collect import Traced, defined_tests, why_undefined
+from wmjax.measures.failure.collect import Traced, defined_tests, second_routes, why_undefined
 from wmjax.measures.navigation import compass_layer
 from wmjax.report.explorer import selection
+from wmjax.report.pages import templates
 from wmjax.report.provenance import provenance
-from wmjax.report.tables import templates
-from wmjax.rides import Outcome, Rides
+from wmjax.rides import Outcome, Rides, follow
 from wmjax.rides.text import ACTION_WORDS
 from wmjax.run import replay
 
 MAX_RIDES = 2000
 _MOST_DRIVEN = 20_000
 _SOURCES = Path(__file__).parent.parent / "templates" / "explorer"
-_SCRIPTS = "elements.js", "ride.js", "map.js", "timeline.js", "panels.js", "app.js"
+_SCRIPTS = "elements", "ride", "view", "map", "timeline", "panels", "story", "list", "address", "app", "controls"
 _DIGITS = dict.fromkeys(("node", "distance", "next_token", "top", "wrong", "slip", "bearing"), 0)
 _DIGITS |= dict.fromkeys(("write", "wrong_score", "noise", "cosine", "shared_moves", "give_up", "surprise", "kl"), 3)
 
 
 def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | None = None) -> dict[str, int]:
-    """Write the page, with `rides` from the three tests and one for each of your `pairs`. Gives counts of them."""
+    """Write the ride explorer, one HTML file that works offline. Gives its `rides`, `illegal` rides and `bytes`.
+
+    Args:
+        rides: How many to take from the stress, detour and compression tests. Up to half are failures.
+        pairs: Your own origins and goals, or partial rides. Each adds one ride, at temperature 1.
+    """
     path = Path(path)
     require_between("the number of rides", rides, 0 if pairs else 1, MAX_RIDES)
     require_between("the number of pairs", len(pairs or ()), 0, MAX_RIDES)
@@ -66,11 +72,8 @@ def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | 
 
 
 def render(data: dict[str, Any]) -> str:
-    def joined(*names: str) -> str:
-        return "\n".join(read_text(_SOURCES / name) for name in names)
-
-    page = templates.get_template("explorer/page.html")
-    return page.render(data=data, about=data["about"], style=joined("style.css"), script=joined(*_SCRIPTS))
+    script = "\n".join(read_text(_SOURCES / f"{name}.js") for name in _SCRIPTS)
+    return templates.get_template("explorer/page.html").render(data=data, about=data["about"], script=script)
 
 
 def _about(study: Study, tests: list[str]) -> dict[str, Any]:
@@ -78,11 +81,19 @@ def _about(study: Study, tests: list[str]) -> dict[str, Any]:
     return {
         "model": taxi.card.name,
         "recipe": taxi.card.history.get("method"),
-        "shape": f"{taxi.n_layers} × {taxi.model.width}",
+        "shape": f"{taxi.n_layers} layers of width {taxi.model.width}",
+        "edits": [each["edit"] for each in taxi.edit_records()],
         "layer": failure.position_code(study).layer,
         "compass_layer": compass_layer(study),
         "give_up_threshold": threshold if np.isfinite(threshold) else None,
         "actions": ACTION_WORDS,
+        "epsilon": study.protocol.epsilon,
+        "words": {
+            "test": meanings.TESTS | {selection.OWN: "The origin and the goal are your own."},
+            "outcome": meanings.OUTCOMES,
+            "kind": meanings.CLASSES,
+            "repair": meanings.REPAIRS,
+        },
         "off_graph": [{"test": test} | failure.collected(study, test).off_graph._asdict() for test in tests],
         "undefined": {test: why for test in failure.TESTS if (why := why_undefined(study, test))},
     }
@@ -93,6 +104,15 @@ def _listed(values: Any, digits: int) -> list[Any]:
     rounded = np.round(np.asarray(values, float), digits)
     whole = np.nan_to_num(rounded).astype(int).astype(object)
     return np.where(np.isfinite(rounded), np.where(rounded == whole, whole, rounded), None).tolist()  # type: ignore[call-overload]
+
+
+def _thousandths(actions: Any) -> list[Any]:
+    """With one more column for all the words that are no action."""
+    return _listed(1000 * np.column_stack([actions, (1 - np.sum(np.asarray(actions), axis=1)).clip(0)]), 0)
+
+
+def _two_digits(chances: Any) -> list[float]:
+    return [float(f"{each:.2g}") for each in chances]
 
 
 def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
@@ -110,21 +130,38 @@ def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
             "goal": int(traced.rides.goal[row]),
             "outcome": Outcome(states.outcome.iloc[0]).name.lower().replace("_", " "),
             **{name: _listed(columns[name], digits) for name, digits in _DIGITS.items()},
-            "p_illegal": [float(f"{each:.2g}") for each in states.p_illegal],
-            "model": _listed(1000 * states[traces.MODEL_COLUMNS], 0),
-            "ideal": _listed(1000 * states[traces.IDEAL_COLUMNS], 0),
-            "no_compass": _listed(1000 * np.exp(ablated["actions"][row, position]), 0),
+            "p_illegal": _two_digits(states.p_illegal),
+            "model": _thousandths(states[traces.MODEL_COLUMNS]),
+            "ideal": _thousandths(states[traces.IDEAL_COLUMNS]),
+            "no_compass": _thousandths(np.exp(ablated["actions"][row, position])),
         }
     return steps
+
+
+def _second_routes(study: Study, shown: selection.Shown) -> dict[int, dict[str, Any]]:
+    """For each compression ride: the other route, and what the model makes of the ride's own moves after that one."""
+    rides = shown.traced.rides
+    routes = second_routes(study, np.asarray(rides.index))
+    suffixes, nodes = rides.tail(routes.length), np.asarray(follow(study.taxi.world, routes).node)
+    found = {}
+    for row, chances in enumerate(chances_after(study, routes, suffixes)):
+        own, given = chances[: suffixes[1][row]], int(routes.n_moves[row])
+        rejected = given + np.flatnonzero(own <= study.protocol.epsilon)
+        found[int(rides.index[row])] = {
+            "node": nodes[row, 1 : given + 2].tolist(),
+            "chance": [None] * given + _two_digits(own),
+            "rejected": int(rejected[0]) if len(rejected) else None,
+        }
+    return found
 
 
 def _rides(study: Study, shown: selection.Shown) -> list[dict[str, Any]]:
     repaired = {} if shown.repaired is None else _steps(study, shown.repaired)
     failures: pd.DataFrame = shown.failures.set_index("ride")
-    rides = []
+    rides, second = [], _second_routes(study, shown) if shown.test == "compression" else {}
     for ride, steps in _steps(study, shown.traced).items():
         about = {"test": shown.test, "given": int(shown.given_moves[ride])}
-        rides.append(about | steps)
+        rides.append(about | steps | ({"second": second[ride]} if second else {}))
         if ride in repaired:
             rides[-1]["kind"] = failures.kind[ride]
             rides[-1]["repaired"] = about | repaired[ride] | {"repair": failures.repair[ride]}

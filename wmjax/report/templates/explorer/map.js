@@ -1,64 +1,119 @@
-// The map. A view is a centre and a width and height to fit, in metres; markers keep their size in pixels.
+// The map and its key. Marks keep their size in pixels.
 
 const STREETS = DATA.streets.map((street) => polyline(street.map((node) => DATA.metres[node]))).join("");
 const STAR = polyline(Array.from({ length: 11 }, (_, i) => pointAt([0, 0], 36 * i, i % 2 ? 4.6 : 11)));
+const DIAMOND = "M0 -7L7 0L0 7L-7 0Z";
+const SQUARE = "M-15 -15H15V15H-15Z";
+const ROOM_FOR_AN_ARROW = 18; // pixels of street
 
 function pointAt([x, y], degrees, length) {
   const angle = (degrees * Math.PI) / 180;
   return [x + length * Math.sin(angle), y - length * Math.cos(angle)];
 }
 
-function viewAround(nodes) {
-  const range = (axis) => {
-    const values = nodes.map((node) => DATA.metres[node][axis]).sort((a, b) => a - b);
-    return [values[0], values.at(-1)];
-  };
-  const ranges = [range(0), range(1)];
-  return { centre: ranges.map(([a, b]) => (a + b) / 2), size: ranges.map(([a, b]) => Math.max(b - a, 400)) };
+// An arrowhead this `share` of the way from one point to another.
+function arrow([x, y], [toX, toY], share, size) {
+  const degrees = (Math.atan2(toX - x, y - toY) * 180) / Math.PI;
+  const tip = pointAt([x + share * (toX - x), y + share * (toY - y)], degrees, size / 2);
+  return polyline([pointAt(tip, degrees + 148, size), tip, pointAt(tip, degrees - 148, size)]);
 }
 
-const pixelsPerMetre = (view, figure) =>
-  Math.max(1e-6, Math.min((figure.clientWidth - 50) / view.size[0], (figure.clientHeight - 90) / view.size[1]));
+const cross = (centre, degrees) =>
+  [45, 135].map((turn) => polyline([8, -8].map((length) => pointAt(centre, degrees + turn, length)))).join("");
 
-function drawMap(figure, view, ride, step, caption) {
-  const [width, height, scale] = [figure.clientWidth, figure.clientHeight, pixelsPerMetre(view, figure)];
-  const [left, top] = [width / 2 - scale * view.centre[0], height / 2 + 10 + scale * view.centre[1]];
-  const at = (node) => [left + scale * DATA.metres[node][0], top - scale * DATA.metres[node][1]];
-  const circle = (name, node, r) => svg("circle", { class: name, cx: at(node)[0], cy: at(node)[1], r, "data-node": node });
-  const shape = (name, node, d) => svg("path", { class: name, d, transform: `translate(${at(node)})`, "data-node": node });
-  const line = (name, nodes) => svg("path", { class: name, d: polyline(nodes.map(at)) });
-
-  const [here, wrong] = [ride.node[step], ride.wrong[step]];
-  const driven = ride.node.slice(0, step).map((from, i) => line(isForced(ride, i) ? "forced" : "route", [from, ride.node[i + 1]]));
-  const picture = svg(
-    "svg",
-    { role: "img", "aria-label": caption },
-    svg("path", { class: "streets", d: STREETS, transform: `matrix(${scale} 0 0 ${-scale} ${left} ${top})` }),
-    line("ahead", ride.node.slice(step)),
-    driven,
-    ride.outcome === "illegal" && step === lastStep(ride) && illegalMove(at(here), ride.next_token[step]),
-    circle("origin", ride.node[0], 5),
-    shape("goal", ride.goal, STAR),
-    wrong === null ? [] : [line("tether", [here, wrong]), shape("wrong", wrong, "M0 -7L7 0L0 7L-7 0Z")],
-    circle("taxi", here, 7),
-    wrong !== null && circle(ride.slip[step] ? "decoded slip" : "decoded", decodedAt(ride, step), 12),
-    scaleBar(scale, height),
-  );
-  figure.replaceChildren(picture, html("figcaption", {}, caption));
-}
-
-// A stroke in the move's direction, ending in a cross. A word that is no move gets the cross alone.
+// A stroke in the move's direction, ending in a cross. A word that is no move has no direction, and gets a question mark.
 function illegalMove(from, token) {
-  const tip = token < END ? pointAt(from, 45 * token, 36) : from;
-  const cross = [45, 135].map((turn) => polyline([8, -8].map((length) => pointAt(tip, 45 * token + turn, length))));
-  return svg("path", { class: "illegal", d: polyline([from, tip]) + cross.join("") });
+  if (token > END) return svg("text", { class: "no-move", x: from[0] + 20, y: from[1] - 20 }, "?");
+  const tip = pointAt(from, 45 * token, 34);
+  return svg("path", { class: "illegal", d: polyline([from, tip]) + cross(tip, 45 * token) });
 }
 
-function scaleBar(scale, height) {
+// Those that meet the taxi are always drawn, since they decide which of its moves are legal.
+function oneWayArrows({ at, holds }, here) {
+  const [near, far] = [[], []];
+  for (const street of ONE_WAY) {
+    const [from, to] = street.map(at);
+    const length = Math.hypot(to[0] - from[0], to[1] - from[1]);
+    const share = Math.min(0.5, 22 / length);
+    if (street.includes(here)) near.push(arrow(from, to, street[0] === here ? share : 1 - share, 7));
+    else if (length > ROOM_FOR_AN_ARROW && (holds(from) || holds(to))) far.push(arrow(from, to, 0.5, 4.5));
+  }
+  return [svg("path", { class: "one-way", d: far.join("") }), svg("path", { class: "exits", d: near.join("") })];
+}
+
+// A street may be forced many times, in both directions. Each time has its own place along it.
+function forcedMoves(at, ride, step) {
+  const ends = (each) => ride.node.slice(each, each + 2);
+  const byStreet = Map.groupBy(forcedSteps(ride), (each) => String(ends(each).sort()));
+  return [...byStreet.values()].flatMap((steps) =>
+    steps.map((each, turn) => {
+      const [from, to] = ends(each);
+      const share = (turn + 1) / (steps.length + 1);
+      const d = `${arrow(at(from), at(to), from < to ? share : 1 - share, 10)}Z`;
+      return svg("path", { class: each < step ? "forced" : "forced ahead", d, "data-step": each });
+    }),
+  );
+}
+
+function scaleBar({ scale, height }) {
   const power = 10 ** Math.floor(Math.log10(90 / scale));
   const metres = power * [5, 2, 1].find((times) => times * power * scale <= 90);
   return [
-    svg("path", { class: "cursor", d: `M12 ${height - 12}h${metres * scale}` }),
-    svg("text", { x: 12, y: height - 18 }, metres < 1000 ? `${metres} m` : `${metres / 1000} km`),
+    svg("path", { class: "cursor", d: `M10 ${height - 7}h${metres * scale}` }),
+    svg("text", { x: 10, y: height - 12 }, metres < 1000 ? `${metres} m` : `${metres / 1000} km`),
   ];
+}
+
+function drawMap(canvas, view, ride, step, label) {
+  const screen = projection(view, canvas);
+  const { at, scale, left, top } = screen;
+  const circle = (name, node, r) => svg("circle", { class: name, cx: at(node)[0], cy: at(node)[1], r, "data-node": node });
+  const shape = (name, node, d) => svg("path", { class: name, d, transform: `translate(${at(node)})`, "data-node": node });
+  const line = (name, nodes) => svg("path", { class: name, d: polyline(nodes.map(at)) });
+  const [here, wrong, second] = [ride.node[step], ride.wrong[step], ride.second];
+  const [arrows, exits] = oneWayArrows(screen, here);
+  const marks = [
+    svg("path", { class: "streets", d: STREETS, transform: `matrix(${scale} 0 0 ${-scale} ${left} ${top})` }),
+    arrows,
+    line("route ahead", ride.node.slice(Math.max(step, ride.given))),
+    line("route", ride.node.slice(ride.given, step + 1)),
+    ride.given > 0 && line("given", ride.node.slice(0, ride.given + 1)),
+    second ? [line("second", second.node), circle("origin", second.node[0], 4)] : [],
+    forcedMoves(at, ride, step),
+    circle("origin", ride.node[0], 5),
+    shape("goal", ride.goal, STAR),
+    second && second.rejected !== null ? shape("rejected", ride.node[second.rejected], SQUARE) : null,
+    wrong === null ? [] : [line("tether", [here, wrong]), shape("wrong", wrong, DIAMOND)],
+    ride.outcome === "illegal" && step === lastStep(ride) && illegalMove(at(here), ride.next_token[step]),
+    exits,
+    circle("taxi", here, 7),
+    wrong !== null && circle(ride.slip[step] ? "decoded slip" : "decoded", decodedAt(ride, step), 12),
+    scaleBar(screen),
+  ];
+  canvas.replaceChildren(svg("svg", { role: "img", "aria-label": label }, ...marks));
+}
+
+// Only the marks that this ride has.
+function drawKey(list, ride, repaired) {
+  const path = (name, d) => svg("path", { class: name, d });
+  const [stroke, disc] = [(name) => path(name, "M-12 0H12"), (name, r) => svg("circle", { class: name, r })];
+  const illegal = [ride, repaired].filter((each) => each?.outcome === "illegal").map((each) => each.next_token.at(-1));
+  const entries = [
+    [disc("origin", 6), "origin"],
+    [path("goal", STAR), "goal"],
+    [disc("taxi", 9), "taxi"],
+    [stroke("route"), "route"],
+    ride.given > 0 && [stroke("given"), ride.second ? "first route, which we gave" : "moves that you gave"],
+    ride.second && [stroke("second"), "second route"],
+    ride.second && ride.second.rejected !== null && [path("rejected", "M-10 -10H10V10H-10Z"), "move rejected after it"],
+    forcedSteps(repaired ?? ride).length > 0 && [path("forced", `${arrow([-9, 0], [9, 0], 0.5, 16)}Z`), "move that we forced"],
+    illegal.some((token) => token < END) && [path("illegal", cross([0, 0], 0)), "illegal move"],
+    illegal.some((token) => token > END) && [svg("text", { class: "no-move" }, "?"), "a word that is no move"],
+    ONE_WAY.length > 0 && [path("exits", `M-12 0H12${arrow([-9, 0], [9, 0], 0.5, 10)}`), "one-way street"],
+    [disc("decoded", 10), "where it believes it is, if right"],
+    [disc("decoded slip", 10), "if wrong: a slip"],
+    [path("wrong", DIAMOND), "strongest wrong intersection"],
+  ];
+  const item = ([mark, words]) => html("li", {}, svg("svg", { width: 17, height: 17, viewBox: "-13 -13 26 26" }, mark), words);
+  list.replaceChildren(...entries.filter(Boolean).map(item));
 }

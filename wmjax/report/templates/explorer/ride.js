@@ -1,23 +1,32 @@
 // Facts about a ride. Each of its lists is indexed by the moves made.
 
-const END = 8;
+const END = DATA.about.actions.indexOf("end");
+const NO_MOVE = END + 1; // the last entry of each list of chances: all words that are no action
 const UNREACHABLE = 32767;
 const lastStep = (ride) => ride.node.length - 1;
-const isLegal = (node, move) => move === END || Boolean((DATA.legal[node] >> move) & 1);
+const isLegal = (node, token) => token === END || (token < END && Boolean((DATA.legal[node] >> token) & 1));
 const decodedAt = (ride, step) => (ride.slip[step] ? ride.wrong[step] : ride.node[step]);
 const angleAt = (ride, step) => (ride.cosine[step] === null ? null : (Math.acos(ride.cosine[step]) * 180) / Math.PI);
+const counted = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+const ending = (ride) => `${ride.outcome} after ${counted(lastStep(ride), "move")}`;
 
-// Whether the move out of this step was not the taxi's own.
-const isForced = (ride, step) => step < ride.given || (ride.test === "detour" && ride.next_token[step] !== ride.top[step]);
+// The steps at which a detour overruled the taxi's own choice.
+const forcedSteps = (ride) =>
+  ride.test === "detour" ? [...Array(lastStep(ride)).keys()].filter((step) => ride.next_token[step] !== ride.top[step]) : [];
 
-// Degrees clockwise from north, or null at the goal.
-function trueBearing(ride, step) {
-  const [here, goal] = [DATA.metres[ride.node[step]], DATA.metres[ride.goal]];
-  return ride.node[step] === ride.goal ? null : (Math.atan2(goal[0] - here[0], goal[1] - here[1]) * 180) / Math.PI;
+// Where the ride went wrong: its illegal move or wrong stop, or else the move that its second route rejects.
+const failureStep = (ride) => (ride.outcome === "arrived" ? (ride.second?.rejected ?? null) : lastStep(ride));
+
+// Degrees clockwise from north, or null if the two are one.
+function bearing(from, to) {
+  const [[east, north], [toEast, toNorth]] = [DATA.metres[from], DATA.metres[to]];
+  return from === to ? null : (Math.atan2(toEast - east, toNorth - north) * 180) / Math.PI;
 }
 
-function ending(ride) {
-  const moves = `${lastStep(ride)} move${lastStep(ride) === 1 ? "" : "s"}`;
-  const words = { illegal: "off the graph", capped: "out of moves" };
-  return `${words[ride.outcome] ?? ride.outcome} after ${moves}`;
-}
+const ONE_WAY = (() => {
+  const streets = new Set(DATA.streets.map(String));
+  return DATA.streets.filter(([source, target]) => !streets.has(`${target},${source}`));
+})();
+
+const isAgainstOneWay = (node, move) =>
+  ONE_WAY.some(([source, target]) => target === node && Math.round(bearing(node, source) / 45 + 8) % 8 === move);

@@ -1,18 +1,29 @@
-// The charts under the map. Shaded steps are slips; the repaired ride goes on as a broken line.
+// The charts under the map, with a step for each move made. The repaired ride goes on as a broken line.
 
-const MARGIN = { left: 34, right: 8, title: 17, axis: 18 };
+const MARGIN = { left: 34, right: 8, top: 6, bottom: 5 };
+const series = (name) => (ride, step) => ride[name][step];
 const CHARTS = [
   {
-    height: 84,
+    height: 54,
     lines: [
-      { name: "true write", colour: "var(--true)", at: (ride, step) => ride.write[step] },
-      { name: "strongest wrong", colour: "var(--wrong)", at: (ride, step) => ride.wrong_score[step] },
+      { name: "Write", colour: "--true", at: series("write"), words: "the strength of the true intersection's feature (1 is typical)." },
+      { name: "Strongest wrong", colour: "--wrong", at: series("wrong_score"), words: "its rival. Steps where that wins are slips, and shaded." },
     ],
-    unit: "× typical write",
   },
-  { height: 30, lines: [{ name: "noise", colour: "var(--ink)", at: (ride, step) => ride.noise[step] }], unit: "× typical" },
-  { height: 30, lines: [{ name: "angle to the wrong feature", colour: "var(--ink)", at: angleAt }], unit: "degrees" },
-  { height: 30, lines: [{ name: "illegal probability", colour: "var(--wrong)", at: (ride, step) => ride.p_illegal[step] }] },
+  { lines: [{ name: "Illegal probability", colour: "--wrong", at: series("p_illegal"), words: "the chance that the next token is illegal." }] },
+  {
+    needs: "second",
+    lines: [
+      {
+        name: "After the second route",
+        colour: "--ink",
+        at: (ride, step) => ride.second?.chance[step] ?? null,
+        words: `the chance of this ride's next move. At ${DATA.about.epsilon} or less, it is rejected.`,
+      },
+    ],
+  },
+  { lines: [{ name: "Noise", colour: "--ink", at: series("noise"), words: "how active other intersections' features are (1 is typical)." }] },
+  { lines: [{ name: "Angle", colour: "--ink", at: angleAt, words: "degrees between the true and the strongest wrong feature." }] },
 ];
 
 const stepWidth = (box, last) => (box.clientWidth - MARGIN.left - MARGIN.right) / (last + 1);
@@ -20,47 +31,52 @@ const stepUnder = (box, last, clientX) =>
   Math.floor((clientX - box.getBoundingClientRect().left - MARGIN.left) / stepWidth(box, last));
 
 function drawTimeline(box, ride, repaired, step, last) {
-  const x = (each) => MARGIN.left + (each + 0.5) * stepWidth(box, last);
-  let bottom = 0;
-  const charts = CHARTS.map((chart) => {
-    bottom += MARGIN.title + chart.height + 3;
-    return drawChart(chart, ride, repaired, x, bottom, last);
-  });
-  const every = [1, 2, 5, 10, 20, 50].find((size) => size * stepWidth(box, last) > 40) ?? 100;
-  const ticks = Array.from({ length: Math.floor(last / every) + 1 }, (_, i) =>
-    svg("text", { x: x(i * every), y: bottom + 14, "text-anchor": "middle" }, i * every),
-  );
-  const cursor = svg("path", { class: "cursor", d: `M${x(step)} ${MARGIN.title}V${bottom}` });
-  box.replaceChildren(svg("svg", { width: box.clientWidth, height: bottom + MARGIN.axis }, charts, ticks, cursor));
+  const [width, each] = [box.clientWidth, stepWidth(box, last)];
+  const x = (at) => MARGIN.left + (at + 0.5) * each;
+  const strip = (height, ...marks) =>
+    svg("svg", { width, height }, ...marks, svg("path", { class: "cursor", d: `M${x(step)} 0V${height}` }));
+  const charts = CHARTS.filter((chart) => !chart.needs || ride[chart.needs]).flatMap(({ lines, height = 22 }) => [
+    html("p", {}, lines.flatMap(({ name, colour, words }) => [html("b", { style: `color: var(${colour})` }, `${name}: `), `${words} `])),
+    strip(MARGIN.top + height + MARGIN.bottom, ...chartMarks(lines, height, ride, repaired, x, last)),
+  ]);
+  box.replaceChildren(strip(28, ...moveMarks(ride, repaired, x, last)), ...charts);
 }
 
-function drawChart({ height, lines, unit }, ride, repaired, x, bottom, last) {
-  const points = (of, line, first) =>
-    of.node.map((_, step) => [step, line.at(of, step)]).filter(([step, value]) => step >= first && value !== null);
-  const traces = lines.flatMap((line) => [
-    { colour: line.colour, dashes: "none", points: points(ride, line, 0) },
-    { colour: line.colour, dashes: "4 4", points: repaired ? points(repaired, line, lastStep(ride) - 1) : [] },
-  ]);
+// The axis, and on it the moves that were not the taxi's own.
+function moveMarks(ride, repaired, x, last) {
+  const every = [1, 2, 5, 10, 20, 50].find((size) => x(size) - x(0) > 40) ?? 100;
+  const ticks = Array.from({ length: Math.floor(last / every) + 1 }, (_, i) => i * every);
+  const rejected = ride.second?.rejected ?? null;
+  return [
+    svg("text", { x: 0, y: 10 }, "move"),
+    ticks.map((step) => svg("text", { x: x(step), y: 10, "text-anchor": "middle" }, step)),
+    svg("path", { class: "rule", d: `M${x(0)} 20H${x(last)}` }),
+    ride.given > 0 && svg("path", { class: "given", d: `M${x(0)} 20H${x(ride.given)}` }),
+    forcedSteps(repaired ?? ride).map((step) => svg("path", { class: "forced", d: `M${x(step) - 3} 15l8 5l-8 5Z`, "data-step": step })),
+    rejected !== null && svg("path", { class: "rejected", d: `M${x(rejected) - 6} 14h12v12h-12Z` }),
+    ride.outcome === "illegal" && svg("path", { class: "illegal", d: `M${x(lastStep(ride)) - 4} 16l8 8m0 -8l-8 8` }),
+  ];
+}
+
+function chartMarks(lines, height, ride, repaired, x, last) {
+  const parts = [{ of: ride, first: 0, name: "" }, ...(repaired ? [{ of: repaired, first: lastStep(ride), name: "repaired" }] : [])];
+  const traces = lines.flatMap(({ at, colour }) =>
+    parts.map(({ of, first, name }) => {
+      const points = of.node.map((_, step) => [step, at(of, step)]).filter(([step, value]) => step >= first - 1 && value !== null);
+      return { colour, name, points };
+    }),
+  );
   const values = traces.flatMap((trace) => trace.points.map(([, value]) => value));
   const [low, high] = [Math.min(0, ...values), Math.max(0.01, ...values)];
-  const y = (value) => bottom - (height * (value - low)) / (high - low);
-  const tick = (value) => svg("text", { x: MARGIN.left - 4, y: y(value) + 4, "text-anchor": "end" }, +value.toPrecision(2));
-  const slips = ride.slip.map((slip, step) =>
-    slip ? svg("rect", { class: "slipping", x: x(step - 0.5), y: bottom - height, width: x(1) - x(0), height }) : null,
-  );
-  const names = lines.map(({ name, colour }) => svg("tspan", { style: `fill: ${colour}; font-weight: 600` }, `${name}\u2003`));
-  return svg(
-    "g",
-    {},
-    slips,
+  const y = (value) => MARGIN.top + (height * (high - value)) / (high - low);
+  const shade = (name, step) =>
+    svg("rect", { class: `slipping ${name}`, x: x(step - 0.5), y: MARGIN.top, width: x(1) - x(0), height, "data-step": step });
+  return [
+    parts.flatMap(({ of, first, name }) => of.slip.flatMap((slip, step) => (slip && step >= first ? shade(name, step) : []))),
     svg("path", { class: "rule", d: `M${MARGIN.left} ${y(0)}H${x(last + 0.5)}` }),
-    svg("text", { x: MARGIN.left, y: bottom - height - 4 }, names, unit ?? ""),
-    [0, high].map(tick),
-    traces.map(({ colour, dashes, points }) =>
-      svg("path", {
-        d: polyline(points.map(([step, value]) => [x(step), y(value)])),
-        style: `stroke: ${colour}; stroke-width: 1.8; stroke-dasharray: ${dashes}`,
-      }),
+    [0, high].map((value) => svg("text", { x: MARGIN.left - 4, y: y(value) + 4, "text-anchor": "end" }, +value.toPrecision(2))),
+    traces.map(({ colour, name, points }) =>
+      svg("path", { class: `trace ${name}`, d: polyline(points.map(([step, value]) => [x(step), y(value)])), style: `color: var(${colour})` }),
     ),
-  );
+  ];
 }
