@@ -1,14 +1,16 @@
 """Why the street tests fall short (Fig. 13)
 
-Left: street steering, in each way that the paper's caption can be read. A quarter of the intersections choose each
-variant's layers and strength, and the rest are shown. Right: the street probe against the number of its sources,
-beside a planted model whose streets are all there, in a code of the same rank.
+(a) Street steering, in each way that the paper's caption can be read. A quarter of the intersections choose each
+variant's layers and strength, and the rest are shown. (b) The same test, with whole states from a ride that really
+ends at the street's start. (c) The street probe against the number of its sources. The planted model has every street,
+in a code of the same rank, and needs only its last state.
 """
 
 import pandas as pd
 
 import wmjax as wm
 from wmjax.cli.experiment import main
+from wmjax.measures.street_history import recovered_by_history
 from wmjax.measures.street_probe import probed
 from wmjax.measures.street_steer import Variant, recovered, street_ranks
 from wmjax.report import Finding, figures
@@ -39,11 +41,16 @@ def steering(study: wm.Study) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def probing(study: wm.Study) -> pd.DataFrame:
-    studies, world, rows = {"trained": study}, study.taxi.world, []
+def beside_a_planted_model(study: wm.Study) -> dict[str, wm.Study]:
+    studies, world = {"trained": study}, study.taxi.world
     if world.has_coordinates:  # the planted model has a compass
         planted = wm.Taxi.planted(world, rank=max(2, probed(study, 1.0).dimensions), seed=study.protocol.seed)
         studies["planted"] = wm.Study(planted, study.protocol)
+    return studies
+
+
+def probing(studies: dict[str, wm.Study]) -> pd.DataFrame:
+    rows = []
     for model, whose in studies.items():
         for found in (probed(whose, share) for share in SHARES_OF_SOURCES):
             about = {"sources": found.sources, "dimensions": found.dimensions, "layer": found.layer}
@@ -53,14 +60,19 @@ def probing(study: wm.Study) -> pd.DataFrame:
 
 
 def run(study: wm.Study) -> Finding:
-    steered, probes = steering(study), probing(study)
-    figure, (left, right) = figures.panels(2, size=(5, 3.7))
+    steered, studies = steering(study), beside_a_planted_model(study)
+    history = pd.concat(recovered_by_history(whose).assign(model=model) for model, whose in studies.items())
+    probes = probing(studies)
+    figure, (left, middle, right) = figures.panels(3, size=(4.5, 3.7))
     figures.dots(left, steered, "variant", "condition", list(VARIANTS), controls=["random source"])
     figures.legend(left)
+    figures.dots(middle, history, "given", "model", list(history.given.unique()))
+    figures.legend(middle)
     figures.curves(right, probes, "sources", controls=["trained, current", "planted, current"])
     left.set(title="(a) Steering", xlabel="share of streets in the top 5", xlim=(0, 1))
-    right.set(title="(b) Probing", xlabel="sources a probe", ylabel="accuracy", ylim=(0, 1.02))
-    return Finding(steered, figure, {"probe": probes})
+    middle.set(title="(b) Whole states given", xlabel="share of streets in the top 5", xlim=(0, 1.02))
+    right.set(title="(c) Probing", xlabel="sources a probe", ylabel="accuracy", ylim=(0, 1.02))
+    return Finding(steered, figure, {"history": history, "probe": probes})
 
 
 if __name__ == "__main__":

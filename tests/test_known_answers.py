@@ -6,6 +6,7 @@ import pytest
 import wmjax as wm
 from wmjax.measures import geometry, navigation, stopping, teleport
 from wmjax.measures.legal import best_f1
+from wmjax.measures.street_history import recovered_by_history
 from wmjax.measures.street_probe import probed
 from wmjax.measures.street_steer import Variant, recovered, street_ranks
 from wmjax.model.planted import AMPLITUDES, slots_for
@@ -112,6 +113,11 @@ def test_steering_later_in_a_ride_finds_the_planted_streets_only_if_it_looks_bac
     ranks, blind_ranks = (street_ranks(study, Variant(state)) for study in (planted_study, blind))
     assert recovered(ranks).value > 0.9 and recovered(ranks, "control_rank").value < 0.1
     assert recovered(blind_ranks).value < 0.1
+
+
+def test_the_planted_model_needs_only_its_last_state_to_find_a_street(planted_study):
+    blind = wm.Study(wm.Taxi.planted(planted_study.taxi.world, without=["look_back"]), QUICK)
+    assert recovered_by_history(planted_study).value.min() > 0.9 and recovered_by_history(blind).value.max() < 0.1
 
 
 def test_the_street_probe_needs_more_sources_than_dimensions_and_says_so(planted_study, planted):

@@ -63,9 +63,22 @@ def _trial(
         inject = _inject(how=how, last=last, layer=layer, strength=strength, source=per_ride(source))
         return read(taxi, rides, [activations().at(every_layer(taxi))], edits=[inject.at(every_layer(taxi))])[0][:, -1]
 
-    growth = jnp.einsum("slw,lnw->sln", after_the_move(strength) - after_the_move(0 * strength), places.directions)
-    own = jnp.take_along_axis(growth, target[:, None, None], axis=2)
-    return {"rank": jnp.sum(growth >= own, axis=2)}  # a tie counts against the street
+    return {"rank": rank_of_growth(after_the_move(strength) - after_the_move(0 * strength), places, target)}
+
+
+def rank_of_growth(
+    change: Float[Array, "streets layers width"], places: ClassMeans, target: Int[Array, "streets"]
+) -> Int[Array, "streets layers"]:
+    """Of the target's feature among all, from 1. A tie counts against it."""
+    growth = jnp.einsum("slw,lnw->sln", change, places.directions)
+    return jnp.sum(growth >= jnp.take_along_axis(growth, target[:, None, None], axis=2), axis=2)
+
+
+def mid_ride_tokens(study: Study, n: int) -> Int[np.ndarray, "n tokens"]:
+    """Real rides, all cut at one depth."""
+    depth, rides = max(2, study.taxi.scaled(_MID_RIDE)), study.choice_rides
+    require_some(long_enough := np.asarray(rides.n_moves) >= depth, f"rides of {depth} moves")
+    return np.asarray(rides.tokens)[study.rng("street rides").choice(np.flatnonzero(long_enough), n), : 2 + depth]
 
 
 def _origin_at_the_goal_token(state: State) -> Int[Array, "*shape"]:
@@ -76,10 +89,7 @@ def _setting(study: Study, variant: Variant, source: Int[np.ndarray, "streets"])
     """Each street's tokens before its move, and what is injected at the last of them."""
     taxi, places, prompt = study.taxi, study.features.places, study.features.prompt
     if variant.state == "mid-ride":
-        depth, rides = max(2, taxi.scaled(_MID_RIDE)), study.choice_rides
-        require_some(long_enough := np.asarray(rides.n_moves) >= depth, f"rides of {depth} moves")
-        rows = study.rng("street rides").choice(np.flatnonzero(long_enough), len(source))
-        return np.asarray(rides.tokens)[rows, : 2 + depth], _Injection(np.asarray(places.offsets), None)
+        return mid_ride_tokens(study, len(source)), _Injection(np.asarray(places.offsets), None)
     tokens, averages = np.column_stack([FIRST_NODE + source] * 2), prompt.centre[:, None] + prompt.offsets
     if variant.state == "state 1":  # its token is averaged away, so any move will do
         tokens, averages = np.pad(tokens, ((0, 0), (0, 1))), np.hstack([averages, places.centre[:, None]])
