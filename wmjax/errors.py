@@ -12,6 +12,7 @@ class Undefined(InputError):
 
 
 def require_between(name: str, value: float, low: float, high: float) -> None:
+    """Raise `InputError` unless `value` is from `low` to `high`."""
     if not low <= value <= high:  # also refuses NaN
         raise InputError(f"{name} must be between {low:,} and {high:,}, not {value:,}")
 

@@ -166,6 +166,7 @@ def atomically(path: Path, tag: str | None = None) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write or replace a file atomically."""
     with atomically(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
 

@@ -24,6 +24,8 @@ Ends = Float[np.ndarray, "2 samples"]
 
 
 class Estimate(NamedTuple):
+    """A `value`, its 95% interval from `low` to `high`, and the number `n` of items behind it."""
+
     value: float
     low: float
     high: float

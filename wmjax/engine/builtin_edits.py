@@ -22,6 +22,10 @@ Directions = Float[ArrayLike, "*rank width"] | PerRide
 
 @edit
 def add(h: Vector, at: At, *, vector: Vector, strength: float = 1.0) -> Vector:
+    """An edit that adds `strength` times `vector`, which has the activation's shape.
+
+    >>> push = wm.add(vector=np.ones(96), strength=2.0).at(5)
+    """
     return h + strength * _fitting(vector, h)
 
 
@@ -39,11 +43,17 @@ def patch(
     of: Rides | None = None,
     strength: float | Array | PerRide = 1.0,
 ) -> Edit:
-    """Replace the activation by `vector`, or by its like in `cache`; or move it part of the way.
+    """An edit that replaces the activation. Give either `vector` or `cache`.
 
-    A cache is `activations()` as `replay` returns them, with a row for each ride to be edited. It holds every
-    layer, or those of this edit in their order. Tokens past the end of the cache's ride are left as they are.
-    `of` gives those rides; without it, each is taken to end where its activations are zero from there on.
+    Args:
+        vector: (width,) What every chosen token gets.
+        cache: (rides, tokens, layers, …) Activations as `replay` gives them, with a row for each ride to be edited.
+            It holds every layer, or those of this edit in their order. Tokens past the end of a row stay as they are.
+        of: The rides that the cache was read from. Without them, a row ends where it is zero from there on.
+        strength: How much of the way to go.
+
+    >>> (cache,) = wm.replay(taxi, rides[::-1], [wm.activations().at([3, 7])])
+    >>> swap = wm.patch(cache=cache, of=rides[::-1]).at([3, 7])
     """
     if (vector is None) == (cache is None):
         raise InputError("patch takes either vector= or cache=")
@@ -107,14 +117,31 @@ def clamp(
     centre: Vector | float | PerRide = 0.0,
     strength: float | Array | PerRide = 1.0,
 ) -> Edit:
-    """The smallest change that makes the projection of h − centre on each unit direction equal `value`."""
+    """An edit that sets the projection of h − centre on each direction to `value`, by the smallest change.
+
+    Args:
+        directions: (rank, width) or (width,) They are scaled to unit length.
+        value: (rank,) or one number.
+        centre: (width,)
+        strength: How much of the way to go.
+
+    >>> pin = wm.clamp(directions=np.eye(2, 96), value=np.array([1.0, 0.0])).at(5)
+    """
     return Edit(projection, {**_plane(directions, unit=True), "value": value, "centre": centre, "strength": strength})
 
 
 def project_out(
     *, directions: Directions, centre: Vector | float | PerRide = 0.0, strength: float | Array | PerRide = 1.0
 ) -> Edit:
-    """Remove the part of h − centre that lies in the span of `directions`, which need not be orthonormal."""
+    """An edit that removes the part of h − centre that lies in a subspace.
+
+    Args:
+        directions: (rank, width) They span the subspace, and need not be orthonormal.
+        centre: (width,)
+        strength: How much of that part to remove.
+
+    >>> erase = wm.project_out(directions=np.eye(2, 96)).at(5)
+    """
     return Edit(projection, {**_plane(directions, unit=False), "value": 0.0, "centre": centre, "strength": strength})
 
 

@@ -36,7 +36,10 @@ _DEEPEST = 2**31 - 1
 
 
 class Edit(Hook):
-    """Applies once, when its token is read; later tokens see it through the cache."""
+    """A change to the activations, with its settings and its place. Each method gives a new edit.
+
+    It applies once, when its token is read. Later tokens see the change through attention.
+    """
 
     depths: Any = None
     mask: Any = None
@@ -214,7 +217,17 @@ def _edit_tokens(edit: Edit, layer: int | Array, h: Residual, state: State) -> R
 
 
 def edit(function: Callable[..., Vector]) -> Callable[..., Edit]:
-    """Turn `function(h, at, **settings) -> h`, written for one vector, into a maker of edits."""
+    """Turn `function(h, at, **settings)` into a maker of edits.
+
+    The function is written with `jax.numpy` for one token of one ride. It gets the activation `h` and an `At`, and
+    returns the new activation, in the same shape. Settings are data: other values need no new compilation.
+
+    >>> @wm.edit
+    ... def shrink(h, at, *, share):
+    ...     return (1 - share) * h
+    >>> shrink(share=0.5).at(7).when(range(1, 4)).site
+    'resid_post'
+    """
 
     @functools.wraps(function)
     def make(**settings: Any) -> Edit:

@@ -81,6 +81,7 @@ class Fitted(Pytree):
         return self.replace(source=dataclasses.replace(source, padded=self.source.padded))
 
     def require_for(self, taxi: Taxi, name: str | None = None) -> None:
+        """Raise `InputError` unless it was fitted on this taxi's model and map."""
         self._require(taxi.identity(), taxi, name)
 
     def _require(self, identity: Identity, taxi: Taxi, name: str | None = None) -> None:

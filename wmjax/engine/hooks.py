@@ -26,7 +26,12 @@ Integers = int | Iterable[int] | Int[ArrayLike, "*n"]
 
 
 class At(Pytree):
-    """Where a hook's function is being called: one layer, at one token of one ride."""
+    """Where an edit's or a readout's function is being called: one layer, at one token of one ride.
+
+    Attributes:
+        layer: The layer's number.
+        state: The true `State` at that token.
+    """
 
     layer: Int[Array, ""]
     state: State
@@ -45,6 +50,13 @@ class PerRide(Pytree):
 
 
 def per_ride(values: Any) -> PerRide:
+    """Mark a setting, a depth or a mask as having one entry a ride. The function then sees its own ride's entry.
+
+    Args:
+        values: (rides, …)
+
+    >>> push = wm.add(vector=np.ones(96), strength=wm.per_ride(np.arange(8.0))).at(7)
+    """
     return PerRide(values if isinstance(values, jax.Array) else np.asarray(values))
 
 
@@ -101,7 +113,10 @@ class Hook(Pytree):
     shape: tuple[int, ...] = static(default=(), repr=False)  # of one token's activation, once it is `bound`
 
     def at(self, layer: Integers, site: str | None = None) -> Self:
-        """Layer L is the residual after L blocks, or a site inside block L. A hook that has a site keeps it."""
+        """Place it at one layer or several. Layer L is the residual after L blocks, or a `site` inside block L.
+
+        The site is `resid_post` until another is given.
+        """
         site = site or ("resid_post" if self.site == LOGITS else self.site)
         if site not in SITES:
             raise InputError(f"unknown site {site!r}; the sites are {', '.join(SITES)}")

@@ -32,12 +32,19 @@ Reading = tuple[list[Any], Int[Array, ""]]  # a value for each readout, and how 
 
 
 class Prefix(Pytree):
-    """Rides read up to their last token. The cache is aligned on the right, so one cursor serves all."""
+    """Rides that `fork` has read up to their last token. `prefix[rows]` selects some.
+
+    Attributes:
+        rides: The rides, up to that token.
+        state: The true `State` there, with one entry a ride.
+        residuals: (layers + 1, rides, width) That token's residual at each layer.
+        cache: The keys and values of the tokens before it, aligned on the right so that one cursor serves all.
+    """
 
     rides: Rides
-    state: State  # at the last token, one entry a ride
-    residuals: Float[Array, "layers+1 rides width"]  # of the last token
-    cache: list[list[Earlier]]  # the keys and values of the tokens before it
+    state: State
+    residuals: Float[Array, "layers+1 rides width"]
+    cache: list[list[Earlier]]
 
     def __len__(self) -> int:
         return len(self.rides)
@@ -56,7 +63,17 @@ class Prefix(Pytree):
 
 
 def read(taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
-    """One value for each readout. Blocks past the deepest one read are skipped."""
+    """Run the model over one batch of given rides. Blocks past the deepest readout are skipped.
+
+    Pure: it goes inside `jit`, `vmap`, `grad` and `sweep`.
+
+    Returns:
+        A value for each readout: an array shaped (rides, tokens, layers, …), or `Totals`.
+
+    >>> (h,) = wm.read(taxi, rides, [wm.activations().at(2, "z")])
+    >>> h.shape
+    (8, 4, 1, 3, 32)
+    """
     hooks = hooks_of(edits, readouts)
     require_usable(taxi, rides, n_tokens := rides.tokens.shape[-1], hooks, "given")
     return _watched(read_apart(*bound(taxi, hooks, rides.tokens.shape, n_tokens), rides))
@@ -95,9 +112,15 @@ def read_last(taxi: Taxi, hooks: Hooks, rides: Rides) -> Reading:
 
 
 def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
-    """Read the rides once, for `branch` or `rollout` to go on from. `edits` act before the last token.
+    """Read one batch of rides once, so that `branch` or `rollout` can go on from their last token many times.
 
-    A ride that ends with `end`, or with its first illegal move, is forked at the state from which it ended.
+    Pure. A ride that ends with `end`, or with its first illegal move, is forked at the state from which it ended.
+
+    Args:
+        edits: They act on the tokens before the last.
+
+    >>> wm.fork(taxi, rides).residuals.shape
+    (9, 8, 96)
     """
     hooks = hooks_of(edits, ())
     require_usable(taxi, rides, n_tokens := rides.tokens.shape[-1], hooks, "earlier")
@@ -105,9 +128,17 @@ def fork(taxi: Taxi, rides: Rides, *, edits: Sequence[Edit] = ()) -> Prefix:
 
 
 def branch(taxi: Taxi, prefix: Prefix, readouts: Sequence[Readout], *, edits: Sequence[Edit] = ()) -> list[Any]:
-    """Read the last token again under `edits`, running only the blocks from the first edit to the last readout.
+    """Read a prefix's last token again, under edits. Only the blocks from the first edit to the last readout run.
 
-    Recorded values have no token axis.
+    Pure: it goes inside `jit`, `vmap`, `grad` and `sweep`.
+
+    Returns:
+        A value for each readout, shaped (rides, layers, …).
+
+    >>> push = wm.add(vector=np.ones(96)).at(7)
+    >>> (logits,) = wm.branch(taxi, wm.fork(taxi, rides), [wm.activations().at_logits()], edits=[push])
+    >>> logits.shape
+    (8, 430)
     """
     hooks = hooks_of(edits, readouts)
     require_usable(taxi, prefix.rides, n_tokens := prefix.rides.tokens.shape[-1], hooks, "last")

@@ -17,6 +17,11 @@ NO_WORD = 2**31 - 1  # chosen where no choice can be right; it ends the ride as 
 
 
 class Policy(Protocol):
+    """How the next token is chosen: a function or a pytree, called as `policy(logits, state, world, key)`.
+
+    It is written for one ride, gets logits shaped (vocabulary,), and returns one token.
+    """
+
     def __call__(
         self, logits: Float[Array, "vocabulary"], state: State, world: World, key: PRNGKeyArray
     ) -> Int[Array, ""]:
@@ -50,7 +55,7 @@ class Sample(Pytree):
 
 
 class Truncated(Pytree):
-    """`Sample` among the tokens more likely than `floor`; the top token always stays."""
+    """A policy that samples among the tokens more likely than `floor`. The top token always stays."""
 
     floor: float = PAPER.epsilon
 
@@ -62,9 +67,15 @@ class Truncated(Pytree):
 
 
 class Detour(Pytree):
-    """Greedy, but with some probability forced onto another legal move that keeps the goal in reach.
+    """A greedy policy that is often forced onto another legal move, as in the detour test.
 
-    In reach means that the goal can still be gained within `deadline` moves in all.
+    Attributes:
+        distances: From `goal_distances`, for the goal of every ride.
+        deadline: A forced move leaves the goal within this many moves in all.
+        probability: The chance that a move is forced.
+        onto: "least_likely", "second_likeliest" or "random".
+
+    >>> forcing = wm.Detour(wm.goal_distances(taxi.world, pairs.goal), deadline=40)
     """
 
     distances: GoalDistances

@@ -41,21 +41,29 @@ def _along(flags: Array, values: Array) -> Array:
 
 
 class Totals(Pytree):
-    """Sums by class. Batches add up, so the result's size does not depend on the number of rides."""
+    """Sums by class. Their size does not depend on the number of rides.
 
-    sum: Any  # (classes, layers, ...)
+    Attributes:
+        sum: (classes, layers, …)
+        count: (classes,) The tokens in each class.
+    """
+
+    sum: Any
     count: Int[Array | np.ndarray, "classes"]
 
     @property
     def mean(self) -> Any:
-        """NaN for a class that never occurred."""
+        """(classes, layers, …) NaN for a class that never occurred."""
         xp = jnp if isinstance(self.count, jax.Array) else np
         count = xp.where(self.count > 0, self.count, xp.nan)
         return jax.tree.map(lambda total: (total.T / count).T, self.sum)
 
 
 class Readout(Hook):
-    """Gives values shaped (rides, tokens, layers, ...), zero at tokens that are not read, or else `Totals`."""
+    """Something to record from the activations, with its settings and its place. Each method gives a new readout.
+
+    Its values are shaped (rides, tokens, layers, …), and are zero at tokens that are not read.
+    """
 
     label: Label | None = None
     classes: int = static(default=0)
@@ -67,11 +75,17 @@ class Readout(Hook):
         return self.replace(layers=None, known=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
 
     def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
-        """Sum over the tokens that `label` puts in each class. Any other label, such as -1, leaves a token out.
-        So does a ride that has left the graph, as it has no true state.
+        """Sum on the device by class, to give `Totals`. Tokens after an illegal move are left out.
 
-        With `outer`, sum each vector's outer product with itself, as a least-squares probe needs.
-        A label that needs arrays gets them through `jax.tree_util.Partial`, which keeps them data.
+        Args:
+            label: A function from a `State` to whole numbers. One outside the classes, such as -1, leaves a token out.
+                If it needs arrays, `jax.tree_util.Partial` keeps them from being compiled in.
+            classes: How many there are.
+            outer: Sum each vector's outer product with itself, as a least-squares probe needs.
+
+        >>> by_depth = wm.activations().at(7).total_by(lambda state: state.depth, classes=3)
+        >>> wm.replay(taxi, rides, [by_depth])[0].mean.shape
+        (3, 1, 96)
         """
         return self.replace(label=as_data(label), classes=classes, outer=outer)
 
@@ -134,7 +148,16 @@ class Readout(Hook):
 
 
 def readout(function: Callable[..., Any]) -> Callable[..., Readout]:
-    """Turn `function(h, at, **settings) -> arrays`, written for one vector, into a maker of readouts."""
+    """Turn `function(h, at, **settings)` into a maker of readouts.
+
+    The function is written with `jax.numpy` for one token of one ride, and returns an array or a dict of arrays.
+
+    >>> @wm.readout
+    ... def size(h, at):
+    ...     return jax.numpy.linalg.norm(h)
+    >>> wm.replay(taxi, rides, [size().at(7)])[0].shape
+    (8, 4, 1)
+    """
 
     @functools.wraps(function)
     def make(**settings: Any) -> Readout:
@@ -149,16 +172,17 @@ def read_all(readouts: Sequence[Readout], model: Model, result: Pass, state: Sta
 
 @readout
 def activations(h: Float[Array, "width"], at: At) -> Float[Array, "width"]:
+    """A readout of the activation itself."""
     return h
 
 
 @readout
 def logit_lens(h: Float[Array, "width"], at: At, *, model: Model) -> Float[Array, "vocabulary"]:
-    """The logits that the model would give if this layer were its last."""
+    """A readout of the logits, (vocabulary,), that `model` would give if this layer were its last."""
     return model.unembed(h)
 
 
 @readout
 def top_token(logits: Float[Array, "words"], at: At) -> Int[Array, ""]:
-    """For use with `at_logits`."""
+    """A readout of the likeliest token. Place it with `at_logits`."""
     return argmax(logits)

@@ -37,18 +37,30 @@ _BLOCK = 16  # tokens, at the least, to a stage. Each stage compiles the model a
 
 
 class Driven(Pytree):
+    """What `drive` and `rollout` give.
+
+    Attributes:
+        rides: The prompts, with the tokens that were added.
+        outcome: (rides,) Each ride's `Outcome`.
+        node: (rides,) The intersection where each ended.
+        readouts: A value for each readout, in the order asked for.
+        broken: (rides,) Ended as illegal because the logits were NaN. `drive` and `sweep` raise an error instead.
+    """
+
     rides: Rides
     outcome: Int[Array | np.ndarray, "rides"]
-    node: Int[Array | np.ndarray, "rides"]  # where each ride ended
+    node: Int[Array | np.ndarray, "rides"]
     readouts: list[Any]
-    broken: Bool[Array | np.ndarray, "rides"]  # ended as illegal by NaN logits; `drive` and `sweep` raise instead
+    broken: Bool[Array | np.ndarray, "rides"]
 
     @property
     def on_graph(self) -> Bool[Array | np.ndarray, "rides"]:
+        """(rides,) Whether the ride made no illegal move."""
         return self.outcome != Outcome.ILLEGAL.value
 
     @property
     def arrived(self) -> Bool[Array | np.ndarray, "rides"]:
+        """(rides,) Whether it said `end` at its goal."""
         return self.outcome == Outcome.ARRIVED.value
 
 
@@ -66,10 +78,15 @@ def rollout(
     max_moves: int | None = None,
     seed: Seed = 0,
 ) -> Driven:
-    """Drive one batch to its end. Pure, for use inside `jit`, `vmap` and `wmjax.sweep`.
+    """Drive one batch of rides to their end. It takes the arguments of `drive`.
 
-    Prompts may be pairs or partial rides of any lengths. From a `Prefix`, edits and readouts start at its
-    last token. A ride has at most `max_moves` moves, its prompt's included, and may still say `end` then.
+    Pure: it goes inside `jit`, `vmap` and `sweep`. Rides are drawn, so it has no derivative.
+
+    Args:
+        prompts: Pairs, partial rides, or a `Prefix`. From a prefix, edits and readouts start at its last token.
+
+    >>> jax.vmap(lambda seed: wm.rollout(taxi, pairs, seed=seed, max_moves=4).on_graph)(np.arange(3)).shape
+    (3, 8)
     """
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     hooks, rides = hooks_of(edits, readouts), prompts.rides if isinstance(prompts, Prefix) else prompts

@@ -97,12 +97,14 @@ class Autoencoder(Fitted):
 
     @full_precision()
     def encode(self, h: Float[Array | np.ndarray, "*states width"]) -> Latents:
+        """From activations, (…, width), to latents, (…, latents)."""
         if h.shape[-1:] != self.centre.shape:
             raise InputError(f"encode takes vectors of {len(self.centre)}, with heads side by side, not {h.shape}")
         return _strongest(self.encoder(h - self.centre), self.k)
 
     @full_precision()
     def decode(self, latents: Latents) -> Float[Array, "*states width"]:
+        """From latents back to activations."""
         return jnp.asarray(self.centre + self.decoder(latents))
 
     def read(self) -> Readout:

@@ -21,6 +21,7 @@ BIN_BEARINGS = np.arange(BINS) * 2 * np.pi / BINS
 def degrees_apart(
     one: Float[Array | np.ndarray, "*n"], other: Float[Array | np.ndarray, "*n"]
 ) -> Float[Array | np.ndarray, "*n"]:
+    """The angle in degrees between two bearings in radians."""
     return abs((one - other + np.pi) % (2 * np.pi) - np.pi) * 180 / np.pi
 
 
@@ -31,7 +32,10 @@ def bearing_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[Array, "*s
 
 
 class Compass(Fitted):
-    """Indexed by layer, from 0. Coordinates are (east, north), in units of the typical amplitude."""
+    """The plane that holds the bearing to the goal, at each layer from 0.
+
+    Coordinates in it are (east, north), in units of the typical amplitude.
+    """
 
     axes: Float[np.ndarray, "layers 2 width"]
     duals: Float[np.ndarray, "layers 2 width"]  # duals @ (h − centre) gives the coordinates
@@ -70,7 +74,7 @@ class Compass(Fitted):
         return self.coordinates(layer, h) @ self.axes[self.row(layer)]
 
     def read(self) -> Readout:
-        """The bearing in radians, clockwise from north."""
+        """A readout of the bearing, in radians clockwise from north."""
         return self._hook(Readout, _read).at(self.layers)
 
     def steer(
@@ -79,10 +83,11 @@ class Compass(Fitted):
         alpha: float | Array = PAPER.compass_alpha,
         beta: float | Array = PAPER.compass_beta,
     ) -> Edit:
-        """Remove β times the present component and add α times that of this bearing, at every state."""
+        """An edit that removes β times the present component and adds α times that of this bearing, at every state."""
         return self._hook(Edit, _steer, angle=angle, alpha=alpha, beta=beta)
 
     def ablate(self, strength: float | Array = 1.0) -> Edit:
+        """An edit that removes the component."""
         return self.steer(0.0, alpha=0.0, beta=strength)
 
 

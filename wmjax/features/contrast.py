@@ -18,7 +18,7 @@ States = Float[np.ndarray, "states layers width"]
 
 
 class Contrast(Fitted):
-    """With a row for each of its `layers`. A score is +½ at the mean of one kind and −½ at the mean of the other."""
+    """The direction between two kinds of state, with a row of `vector` for each of its `layers`."""
 
     vector: Float[np.ndarray, "layers width"]
     midpoint: Float[np.ndarray, "layers width"]
@@ -27,7 +27,7 @@ class Contrast(Fitted):
     def of(
         cls, positive: States, negative: States, taxi: Taxi, layers: Integers | None = None, site: str = "resid_post"
     ) -> "Contrast":
-        """From activations of `taxi`, which were read at these layers (by default all) and this site."""
+        """From activations of `taxi`, each (states, layers, width), at these layers (by default all) and site."""
         source = Source.of(taxi, layers, site)
         positive, negative = (
             x.reshape(*x.shape[:2], -1) if x.ndim == 4 and site in BY_HEAD else x for x in (positive, negative)
@@ -46,6 +46,7 @@ class Contrast(Fitted):
         return self.replace(vector=direction * np.linalg.norm(self.vector, axis=1, keepdims=True))
 
     def score(self) -> Readout:
+        """A readout that is +½ at the mean of the first kind, and −½ at the mean of the second."""
         return self._hook(Readout, _score).at(self.layers)
 
     def push(self, strength: float | Array) -> Edit:

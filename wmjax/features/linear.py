@@ -28,6 +28,8 @@ _BATCH = 512
 
 
 class Linear(Pytree):
+    """`weights` and a `bias`, from `ridge`. Call it to predict."""
+
     weights: Float[Array | np.ndarray, "*stack inputs outputs"]
     bias: Float[Array | np.ndarray, "*stack outputs"]
 
@@ -58,6 +60,8 @@ def ridge(
 
 
 class SoftmaxProbe(Decoder):
+    """A classifier for each of its layers, from `softmax_probe`."""
+
     linear: Linear  # one for each of `layers`
     label: Label
 

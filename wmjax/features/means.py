@@ -40,10 +40,16 @@ def random_subspace(rng: np.random.Generator, rank: int, width: int) -> Float[np
 
 
 class ClassMeans(Decoder):
-    """Indexed by layer, from 0. A class that never occurred has a zero offset and is never decoded."""
+    """A feature for each class, such as each intersection. A class that never occurred is never decoded.
 
-    centre: Float[Array | np.ndarray, "layers width"]  # the mean state, μ̄
-    offsets: Float[Array | np.ndarray, "layers classes width"]  # μₙ − μ̄
+    Attributes:
+        centre: (layers, width) The mean of all states, μ̄.
+        offsets: (layers, classes, width) Each class's mean less that, μₙ − μ̄; zero if it never occurred.
+        count: (classes,) The states of each.
+    """
+
+    centre: Float[Array | np.ndarray, "layers width"]
+    offsets: Float[Array | np.ndarray, "layers classes width"]
     count: Int[Array | np.ndarray, "classes"]
     label: Label
 
@@ -64,6 +70,7 @@ class ClassMeans(Decoder):
 
     @property
     def directions(self) -> Float[Array | np.ndarray, "layers classes width"]:
+        """(layers, classes, width) The offsets at unit length."""
         return unit(self.offsets)
 
     def subspace(self, layer: int, share: float = 0.9) -> Float[np.ndarray, "rank width"]:
@@ -89,7 +96,7 @@ class ClassMeans(Decoder):
         alpha: float | Array = PAPER.teleport_alpha,
         beta: float | Array = PAPER.teleport_beta,
     ) -> Edit:
-        """h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
+        """An edit that takes the model from one class to another: h + α(μ_target − μ̄) − β(μ_source − μ̄)."""
         return self._hook(Edit, _teleport, source=source, target=target, alpha=alpha, beta=beta)
 
 
@@ -117,7 +124,16 @@ def states_of(source: Source) -> Readout:
 def diff_means(
     taxi: Taxi, rides: Rides, label: Label = intersection, classes: int | None = None, *, site: str = "resid_post"
 ) -> ClassMeans:
-    """Fit at every layer in one streamed pass. By default the classes are the intersections."""
+    """The mean activation of each class at every layer, as `ClassMeans`. It streams, so any number of rides fits.
+
+    Args:
+        label: A function of the `State`, written with `jax.numpy`. By default, the true intersection.
+        classes: How many values the label takes.
+        site: Where to read. Heads are laid side by side.
+
+    >>> wm.features.diff_means(taxi, rides).offsets.shape
+    (9, 421, 96)
+    """
     classes, source = taxi.world.n_nodes if classes is None else classes, Source.of_every_layer(taxi, site)
     capped = Partial(_capped, as_data(label), classes)
     (totals,) = replay(taxi, rides, [states_of(source).total_by(capped, classes + 1)])

@@ -32,6 +32,8 @@ class Typical(Pytree):
 
 
 class PositionCode(Fitted):
+    """The intersections' features at one layer, as the failure analysis reads, harms and repairs them."""
+
     centre: Float[np.ndarray, "width"]
     directions: Float[np.ndarray, "nodes width"]  # zero for an intersection that was never visited
     projector: Float[np.ndarray, "width width"]  # onto the position subspace

@@ -21,15 +21,26 @@ from wmjax.world.graph import NO_COORDINATES
 
 @dataclasses.dataclass(frozen=True)
 class Survey:
-    places: ClassMeans  # by intersection
-    moves: ClassMeans  # by the move just made
-    prompt: ClassMeans  # the origin token and the goal token
+    """What `survey` fits.
+
+    Attributes:
+        places: `ClassMeans` by intersection.
+        moves: `ClassMeans` by the move just made.
+        prompt: `ClassMeans` of the origin token and the goal token.
+        covariance: (layers, width, width) That of the states.
+        arrivals: (intersections, 8) The visits to each, by the move that made them.
+    """
+
+    places: ClassMeans
+    moves: ClassMeans
+    prompt: ClassMeans
     fitted_compass: Compass | None  # None in a world with no coordinates
     covariance: Float[np.ndarray, "layers width width"]
-    arrivals: Int[np.ndarray, "nodes 8"]  # visits to each intersection, by the move that made them
+    arrivals: Int[np.ndarray, "nodes 8"]
 
     @property
     def compass(self) -> Compass:
+        """The goal `Compass`. It is undefined in a world with no coordinates."""
         if self.fitted_compass is None:
             raise Undefined(NO_COORDINATES)
         return self.fitted_compass
@@ -70,6 +81,7 @@ def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
 
 
 def survey(taxi: Taxi, rides: Rides, *, site: str = "resid_post") -> Survey:
+    """Fit the intersections' features and the goal compass, at every layer and in one pass. Gives a `Survey`."""
     n_nodes, states = taxi.world.n_nodes, states_of(source := Source.of_every_layer(taxi, site))
     metres = taxi.world.metres if taxi.world.has_coordinates else np.zeros((n_nodes, 2))
     by_node, by_move, by_prompt_token, by_bin, visits, arrivals, products = replay(

@@ -44,6 +44,8 @@ TOKENS: dict[str, Tokens] = {
 
 
 class Matched(Pytree):
+    """Rides that end at a source, their twins that end at a target, and those targets."""
+
     at_source: Rides
     at_target: Rides
     target: Int[np.ndarray, "scenes"]

@@ -35,6 +35,7 @@ def next_token(study: Study) -> Iterator[Indicator]:
 
 
 def stress_pairs(study: Study) -> Rides:
+    """The origins and goals of the stress test."""
     given = study.pairs
     return study.taxi.stress_pairs(study.protocol.sample(1600), seed=study.protocol.seed) if given is None else given
 

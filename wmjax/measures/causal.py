@@ -77,6 +77,7 @@ def _indicator(
 
 
 def causal(study: Study) -> Iterator[Indicator]:
+    """The table's row `causal`."""
     yield _indicator(study, "causal")
 
 

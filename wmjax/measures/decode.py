@@ -29,12 +29,14 @@ def decode_scores(study: Study) -> tuple[Float[np.ndarray, "layers"], Float[np.n
 
 
 def decode_layer(study: Study) -> int:
+    """The layer at which the intersection is read best."""
     if fixed := [study.fixed_layers[name] for name in _AT_THE_DECODE_LAYER if name in study.fixed_layers]:
         return fixed[0]
     return study.best_layer(*decode_scores(study))
 
 
 def decode(study: Study) -> Iterator[Indicator]:
+    """The table's row `decode`."""
     layer, needed = decode_layer(study), study.protocol.decode_accuracy
     (each, visits), (as_another, _) = accuracy(readings(study).decoded), accuracy(readings(study).decoded_as_another)
     each = each[:, layer - 1]

@@ -18,6 +18,7 @@ _D90_RESAMPLES = 100
 
 
 def seen_features(study: Study, layer: int) -> Float[np.ndarray, "seen width"]:
+    """The features of the intersections that the fit visited."""
     places = study.features.places
     require_some(places.seen.sum() > 1 and np.any(places.offsets[layer]), "distinct intersection features")
     return np.asarray(places.offsets[layer])[places.seen]
@@ -39,6 +40,7 @@ def random_features(study: Study, like: Float[np.ndarray, "n width"]) -> Float[n
 
 
 def variances(features: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "width"]:
+    """The features' variance along each principal direction, largest first."""
     return np.linalg.eigvalsh(features.T @ features)[::-1].clip(0)
 
 

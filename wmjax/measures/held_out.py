@@ -24,6 +24,7 @@ class Readings:
 
 @once
 def position_probe(study: Study) -> SoftmaxProbe:
+    """A softmax probe for the intersection, at every layer."""
     return softmax_probe(study.taxi, study.fit_rides, study.layers, seed=study.protocol.seed)
 
 
@@ -46,6 +47,7 @@ def top_tokens(study: Study) -> Int[np.ndarray, "rides tokens"]:
 
 @once
 def readings(study: Study) -> Readings:
+    """One pass over the report rides: their top tokens, decoded intersections and compass bearings."""
     compass, others = study.features.fitted_compass, study.others(np.arange(study.taxi.world.n_nodes), "decode control")
     readouts = [top_token().at_logits(), decodes(study), decodes(study, Partial(_another, others))]
     if compass is not None:

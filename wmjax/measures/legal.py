@@ -53,6 +53,7 @@ def _best_threshold(scores: Float[np.ndarray, "nodes 8"], legal: Bool[np.ndarray
 
 
 def legal(study: Study) -> Iterator[Indicator]:
+    """The table's row `legal`."""
     seen, truth = study.features.places.seen, np.asarray(study.taxi.world.legal)
     choosing, reporting = seen & study.for_choosing, seen & ~study.for_choosing
     require_some(choosing.any() and reporting.any(), "intersections to spare for choosing a layer")

@@ -56,6 +56,7 @@ def _trial(
 
 
 def steered_moves(study: Study) -> int:
+    """The moves in a steered ride."""
     return max(2, study.taxi.scaled(study.protocol.compass_moves))
 
 
@@ -91,6 +92,7 @@ def steering_pairs(study: Study) -> tuple[Rides, Rides]:
 
 @once
 def compass_layer(study: Study) -> int:
+    """The layer at which the compass steers best."""
     if "compass" in study.fixed_layers:
         return study.fixed_layers["compass"]
     grid = steering_grid(study, study.features.compass, steering_pairs(study)[0], layer=study.layers)

@@ -58,6 +58,7 @@ def contrast(study: Study, positive: Rides, negative: Rides) -> Contrast:
 
 @readout
 def stopping(logits: Float[Array, "vocabulary"], at: At) -> dict[str, Array]:
+    """A readout of whether `end` is the top token (`stops`), and of its probability (`p_end`)."""
     return {"stops": argmax(logits) == END, "p_end": jax.nn.softmax(logits)[END]}
 
 

@@ -23,12 +23,21 @@ _FEWEST_HELD_OUT_PAIRS = 10
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Study:
-    """Features are fitted on one set of rides, layers chosen on a second, and figures reported on a third."""
+    """A taxi and how to measure it. It keeps what it has drawn and fitted, so that measurements share that work.
+
+    Features are fitted on one set of rides, layers are chosen on a second, and figures are reported on a third.
+
+    Attributes:
+        taxi: The model and its world.
+        protocol: The settings.
+        pairs: For the stress test, in place of sampled ones.
+        fixed_layers: By indicator, in place of the best.
+    """
 
     taxi: Taxi
     protocol: Protocol = Protocol()
-    pairs: Rides | None = None  # for the stress test, in place of sampled ones
-    fixed_layers: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by indicator, in place of the best
+    pairs: Rides | None = None
+    fixed_layers: Mapping[str, int] = dataclasses.field(default_factory=dict)
     _results: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -46,18 +55,21 @@ class Study:
 
     @property
     def fit_rides(self) -> Rides:
+        """The rides that features are fitted on."""
         return self._training_rides[: self._n_rides("fit")]
 
     @property
     def choice_rides(self) -> Rides:
+        """The rides that layers and strengths are chosen on."""
         return self._training_rides[self._n_rides("fit") :]
 
     @functools.cached_property
     def report_rides(self) -> Rides:
-        """Between held-out pairs."""
+        """The rides that figures are reported on, between held-out pairs."""
         return self.held_out(self._n_rides("report"))
 
     def held_out(self, n: int) -> Rides:
+        """`n` rides between held-out pairs."""
         nodes = np.arange(min(self.taxi.world.n_nodes, 100))
         if (found := int(is_held_out(nodes[:, None], nodes).sum())) < _FEWEST_HELD_OUT_PAIRS:
             raise Undefined(f"a world this small has only {found} held-out pairs")
@@ -72,6 +84,7 @@ class Study:
 
     @functools.cached_property
     def features(self) -> Survey:
+        """The intersections' features and the compass, as a `Survey`."""
         assert self.layers
         return survey(self.taxi, self.fit_rides)
 
@@ -88,6 +101,7 @@ class Study:
         return Study(self.taxi.untrained(self.protocol.seed), self.protocol, self.pairs)
 
     def rng(self, purpose: str) -> np.random.Generator:
+        """A generator that depends on the protocol's seed and on `purpose` alone."""
         return generator_for(self.protocol.seed, purpose)
 
     def seed_for(self, purpose: str) -> int:
@@ -125,5 +139,6 @@ def n_pairs(rides: Rides) -> int:
 
 
 def require_some(items: Any, what: str) -> None:
+    """Raise `Undefined` unless there are some `items`."""
     if not np.any(items):
         raise Undefined(f"there are no {what}")

@@ -72,6 +72,7 @@ def rides_cut_between(study: Study, shortest: int, longest: int, n: int) -> Ride
 
 
 def tracking_rides(study: Study) -> Rides:
+    """The rides of the `tracking` rows."""
     shortest, longest = (max(2, study.taxi.scaled(moves)) for moves in study.protocol.tracking_moves)
     return rides_cut_between(study, shortest, longest, study.protocol.sample(500))
 

@@ -93,7 +93,14 @@ def _remove_unnamed(folder: Path) -> None:
 
 
 def load(model: Path | str = "demo", *, world: Path | str | World | None = None) -> Taxi:
-    """Open a model folder or a bundled model. `world` stands in for the model's own copy of its map."""
+    """Open a model folder, or the bundled "demo", as a `Taxi`. No code in the folder is run.
+
+    Args:
+        world: A `World` or its folder, in place of the model's own copy of its map. A compact model needs it.
+
+    >>> wm.load("demo").card.name
+    'demo'
+    """
     folder = locate(model)
     manifest = _read_manifest(folder)
     if world is None and not (folder / "world").is_dir():

@@ -35,16 +35,31 @@ class Card:
 
 
 class Taxi(Pytree):
+    """A model together with the world that it drives in. Nearly every function takes one.
+
+    Attributes:
+        model: A `Transformer`, or any other `Model`.
+        world: Its map.
+        longest_walk: The moves in its longest training ride. Every protocol's lengths are in proportion to it.
+        card: Its `name`, and its training `history`.
+        data: The kind of ride that it was trained on, or None for a rides file.
+        edits: Those from `with_edits`.
+
+    >>> taxi.n_layers, taxi.model.width, taxi.world.n_nodes
+    (8, 96, 421)
+    """
+
     model: Model
     world: World
-    longest_walk: int = static()  # moves in its longest training ride: the scale of every protocol
+    longest_walk: int = static()
     card: Card = static(default=Card())
-    data: Dataset | None = static(default="random-walks")  # what it was trained on; None for a rides file
-    edits: tuple[Any, ...] = ()  # the engine's, which it applies in every pass; see `with_edits`
+    data: Dataset | None = static(default="random-walks")
+    edits: tuple[Any, ...] = ()
     original: Callable[[], Identity] | None = static(default=None, repr=False)  # see `recognisable`
 
     @classmethod
     def ideal(cls, world: World, longest_walk: int | None = None) -> "Taxi":
+        """The ideal driver: the exact next-token probabilities of random walks. It has no layers."""
         longest = default_longest_walk(world) if longest_walk is None else longest_walk
         return cls(IdealDriver(world, longest), world, longest, Card("ideal"))
 
@@ -137,16 +152,20 @@ class Taxi(Pytree):
         return int(in_proportion(moves_in_paper, self.longest_walk))
 
     def rides(self, n: int, *, data: Dataset | None = None, split: Split = "train", seed: Seed = 0) -> Rides:
-        """By default like those it was trained on, or random walks if those came from a file."""
+        """`n` rides of one dataset: by default its own, or random walks if it learnt from a file.
+
+        Args:
+            split: "train", or "held_out" for the pairs of origin and goal that training never uses.
+        """
         data, longest = data or self.data or "random-walks", self.longest_walk
         return sample_rides(self.world, n, longest=longest, data=data, split=split, seed=seed, ends=self.has_word)
 
     def walks(self, n: int, *, split: Split = "train", seed: Seed = 0) -> Rides:
-        """Random walks up to the length of its training rides."""
+        """`n` random walks, up to the length of its training rides."""
         return self.rides(n, data="random-walks", split=split, seed=seed)
 
     def stress_pairs(self, n: int, *, seed: Seed = 0) -> Rides:
-        """Origins and goals much farther apart than in training."""
+        """`n` origins and goals that lie much farther apart than in training."""
         return stress_pairs(self.world, n, longest=self.longest_walk, seed=seed, ends=self.has_word)
 
     def require_readable(self, rides: Rides) -> None:

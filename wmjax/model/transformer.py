@@ -42,6 +42,17 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in transf
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
+    """The shape of a `Transformer`.
+
+    Attributes:
+        form: "gpt2", or "rotary" for rotary positions, RMSNorm and SwiGLU.
+        vocabulary: At least 9 more than the world's intersections.
+        context: The most tokens that it can read.
+        tied_head: Whether the output matrix is the embedding.
+        absent_tokens: Intersections that an imported model has no word for.
+        activation: That of the MLP, in the form "gpt2".
+    """
+
     form: Form
     vocabulary: int
     n_layers: int
@@ -51,8 +62,8 @@ class Architecture:
     context: int
     tied_head: bool = False
     norm_epsilon: float = 1e-5
-    absent_tokens: tuple[int, ...] = ()  # intersections that an imported model has no word for
-    activation: str = "gelu_new"  # in the MLP of the form "gpt2"
+    absent_tokens: tuple[int, ...] = ()
+    activation: str = "gelu_new"
 
     @classmethod
     def from_record(cls, fields: dict[str, Any]) -> Self:
@@ -170,15 +181,25 @@ class Head(nn.Module):
 
 
 class Transformer(Pytree):
-    """Weights and architecture behind the engine's `Model` interface."""
+    """The built-in `Model`. `model(tokens)` is pure, and gives logits shaped (rides, tokens, vocabulary).
+
+    Attributes:
+        params: The weights, as nested dicts.
+        arch: Its `Architecture`.
+        precision: That of the blocks' products. The residual stays float32.
+
+    >>> taxi.model(rides.tokens).shape
+    (8, 4, 430)
+    """
 
     params: Params
     arch: Architecture = static()
-    precision: Precision = static(default="float32")  # of the blocks' products; the residual stays float32
+    precision: Precision = static(default="float32")
     turned: bool = static(default=False, repr=False)
 
     @classmethod
     def random(cls, arch: Architecture, seed: Seed = 0) -> "Transformer":
+        """An untrained one."""
         return cls(initial_params(arch, seed), arch)
 
     n_layers = property(lambda self: self.arch.n_layers)

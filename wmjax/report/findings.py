@@ -17,6 +17,8 @@ from wmjax.world import MOVES, World
 
 @dataclasses.dataclass(frozen=True)
 class Finding(Shown):
+    """A result: a tidy pandas `table`, a Matplotlib `figure`, and any `more_tables` by name."""
+
     table: pd.DataFrame
     figure: Figure
     more_tables: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)

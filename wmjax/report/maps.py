@@ -31,6 +31,7 @@ def map_panel(world: World, longer_side: float = 6.0) -> tuple[Figure, Axes]:
 
 
 def map_axes(ax: Axes) -> None:
+    """Label the axes in kilometres, at equal scales."""
     ax.set(xlabel="east (km)", ylabel="north (km)", aspect="equal")
     ax.locator_params(nbins=5)
 
@@ -48,6 +49,7 @@ def draw_streets(
 
 
 def draw_map(ax: Axes, world: World) -> None:
+    """All streets in grey, as a background."""
     source, _, target = world.streets()
     draw_streets(ax, world, source, target, color="#d0d0d0", linewidth=0.6, zorder=0)
 
@@ -122,6 +124,7 @@ def failure_map(driven: Driven, world: World, *, routes: int = 5) -> Figure:
 
 
 def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: str) -> None:
+    """The real and the false streets that some rides imply."""
     draw_map(ax, world)
     for real, colour, name in ((True, BLUE, "real"), (False, VERMILION, "false")):
         rows = streets[streets.real == real]

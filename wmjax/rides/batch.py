@@ -41,11 +41,20 @@ def shifted(
 
 
 class Rides(Pytree):
-    """A batch of `origin goal move … end`, padded on the right with `END`. Pairs are rides with no moves."""
+    """A batch of `origin goal move … end`. Pairs are rides with no moves. `rides[rows]` selects some.
+
+    Attributes:
+        tokens: (rides, tokens) Padded on the right with `END`.
+        length: (rides,) The tokens that count.
+        index: (rides,) A number that decides each ride's random draws, wherever it sits in a batch.
+
+    >>> wm.Rides.between([0, 5], [7, 2]).tokens.tolist()
+    [[9, 16], [14, 11]]
+    """
 
     tokens: Int[Array | np.ndarray, "rides tokens"]
     length: Int[Array | np.ndarray, "rides"]
-    index: Int[Array | np.ndarray, "rides"]  # names the ride's random draws, wherever it sits in a batch
+    index: Int[Array | np.ndarray, "rides"]
 
     @classmethod
     def of(cls, tokens: Int[ArrayLike, "rides tokens"], length: Int[ArrayLike, "rides"] | None = None) -> "Rides":
@@ -78,10 +87,12 @@ class Rides(Pytree):
 
     @property
     def origin(self) -> Int[Array | np.ndarray, "rides"]:
+        """(rides,) Intersection numbers."""
         return self.tokens[..., 0] - FIRST_NODE
 
     @property
     def goal(self) -> Int[Array | np.ndarray, "rides"]:
+        """(rides,) Intersection numbers."""
         return self.tokens[..., 1] - FIRST_NODE
 
     @property
@@ -91,6 +102,7 @@ class Rides(Pytree):
 
     @property
     def n_moves(self) -> Int[Array | np.ndarray, "rides"]:
+        """(rides,) The moves of each, an illegal one included."""
         return (self.tokens < END).sum(axis=-1)
 
     @property

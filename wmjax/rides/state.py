@@ -15,6 +15,8 @@ from wmjax.world import NO_STREET, World
 
 
 class Outcome(enum.IntEnum):
+    """How a ride ended: `ARRIVED`, `WRONG_STOP`, `ILLEGAL` or `CAPPED`."""
+
     ARRIVED = 0
     WRONG_STOP = 1
     ILLEGAL = 2
@@ -22,16 +24,27 @@ class Outcome(enum.IntEnum):
 
 
 class State(Pytree):
-    """What is true once `token` has been read. All fields have one shape."""
+    """What is true once a token has been read. All fields have one shape, and are single numbers inside an edit.
+
+    Attributes:
+        token: The token.
+        position: Its place in the ride: 0 is the origin, and 1 the goal.
+        node: The intersection that the taxi is at.
+        goal: The intersection that it is heading for.
+        ride_seed: The ride's `Rides.index`, which decides its random draws. It is not its row.
+        outcome: The `Outcome`, if the ride stopped here.
+        live: False from the token that ends the ride on. `node` then stays as it was.
+        read: Whether the model reads the token. In a given ride it does so after an illegal move too.
+    """
 
     token: Int[Array, "*shape"]
-    position: Int[Array, "*shape"]  # of the token: 0 is the origin, 1 the goal
+    position: Int[Array, "*shape"]
     node: Int[Array, "*shape"]
     goal: Int[Array, "*shape"]
-    ride_seed: Int[Array, "*shape"]  # `Rides.index`, which decides the ride's random draws; it is not its row
-    outcome: Int[Array, "*shape"]  # if the ride stopped here
-    live: Bool[Array, "*shape"]  # False from the token that ends the ride on; `node` then stays as it was
-    read: Bool[Array, "*shape"]  # whether the model reads the token: in a given ride, also once it is off the graph
+    ride_seed: Int[Array, "*shape"]
+    outcome: Int[Array, "*shape"]
+    live: Bool[Array, "*shape"]
+    read: Bool[Array, "*shape"]
 
     @classmethod
     def shaped(cls, *shape: int) -> "State":
@@ -85,7 +98,13 @@ def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[
 
 
 def follow(world: World, rides: Rides) -> State:
-    """The state at every token, shaped (rides, tokens). Rides on the host are padded to few shapes, and stay there."""
+    """The true `State` at every token, shaped (rides, tokens). Pure, and needs no model.
+
+    NumPy rides give NumPy arrays. They are padded to one of few shapes on the way, so this seldom compiles.
+
+    >>> wm.follow(taxi.world, rides).depth[0].tolist()
+    [-1, 0, 1, 2]
+    """
     if not all(isinstance(leaf, np.ndarray) for leaf in (*jax.tree.leaves(rides), world.next_node)) or not len(rides):
         return _follow(world, rides)
     n_rides, n_tokens = rides.tokens.shape
@@ -105,10 +124,16 @@ def _follow(world: World, rides: Rides) -> State:
 
 @jax.jit
 def outcomes(world: World, rides: Rides) -> Int[Array, "rides"]:
+    """(rides,) Each ride's `Outcome` on this map. Pure."""
     return _follow(world, rides).outcome[:, -1]
 
 
 def count_outcomes(outcome: Int[Array | np.ndarray, "rides"]) -> dict[str, int]:
+    """How many `rides` there are, and how many had each outcome.
+
+    >>> wm.count_outcomes(wm.outcomes(taxi.world, taxi.walks(8)))
+    {'rides': 8, 'arrived': 8, 'wrong_stop': 0, 'illegal': 0, 'capped': 0}
+    """
     counts = np.bincount(np.asarray(outcome), minlength=len(Outcome))
     return {"rides": len(outcome)} | {kind.name.lower(): int(counts[kind]) for kind in Outcome}
 

@@ -21,6 +21,7 @@ MAX_PADDED_WORDS = 2**29
 
 
 def read_rides(path: Path | str, world: World) -> Rides:
+    """The `Rides` in a rides file."""
     layout = Layout(Path(path), world.ids, pairs=False)
     return _rides(layout, _file_rows(layout), world)
 
@@ -50,6 +51,7 @@ def parse_rides(path: Path, pieces: Iterable[tuple[int, str]], world: World) -> 
 
 
 def format_rides(rides: Rides, world: World) -> list[str]:
+    """A line of text for each ride, with the world's ids."""
     words = [*ACTION_WORDS, *world.ids, OTHER_WORD]
     # An intersection called "N" that a model names mid-ride must not read back as a move.
     later_words = [*ACTION_WORDS, *(OTHER_WORD if name in ACTIONS else name for name in world.ids), OTHER_WORD]
@@ -61,6 +63,7 @@ def format_rides(rides: Rides, world: World) -> list[str]:
 
 
 def write_rides(path: Path | str, rides: Rides, world: World) -> None:
+    """Write a rides file, or replace one."""
     write_text(Path(path), "\n".join(format_rides(rides, world)) + "\n")
 
 

@@ -43,7 +43,26 @@ def drive(
     seed: Seed = 0,
     batch_size: int | None = None,
 ) -> Driven:
-    """`rollout` for any number of rides. The results are NumPy arrays, in the prompts' order."""
+    """Let the model drive any number of rides to their end.
+
+    Batched: it checks its input, splits it to fit memory, and gives NumPy arrays. Under `jit`, use `rollout`.
+
+    Args:
+        prompts: Pairs, or partial rides of any lengths.
+        edits: Applied in this order, at each token as it is read.
+        readouts: What to record. The values are in the result's `readouts`.
+        policy: How the next token is chosen. By default, `Sample()`.
+        max_moves: The cap on a ride, its prompt included. It may still say `end` after that many. By default 128,
+            in proportion to the model's longest training ride.
+        seed: A whole number or a JAX key.
+        batch_size: Rides at a time. By default, chosen from the device's memory.
+
+    Returns:
+        A `Driven`, in the order of the prompts.
+
+    >>> wm.drive(taxi, pairs).arrived.shape
+    (8,)
+    """
     max_moves = default_max_moves(taxi) if max_moves is None else max_moves
     hooks = hooks_of(edits, readouts)
     _require_runnable(taxi, prompts, (hooks, policy), batch_size)
@@ -71,7 +90,17 @@ def drive(
 def replay(
     taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = (), batch_size: int | None = None
 ) -> list[Any]:
-    """`read` for any number of rides: one NumPy value for each readout."""
+    """Run the model over any number of given rides, and record from it.
+
+    Batched, like `drive`. Under `jit` or `grad`, use `read`.
+
+    Returns:
+        A value for each readout: a NumPy array shaped (rides, tokens, layers, …), or `Totals`.
+
+    >>> (h,) = wm.replay(taxi, rides, [wm.activations().at([3, 7])])
+    >>> h.shape
+    (8, 4, 2, 96)
+    """
     hooks = hooks_of(edits, readouts)
     in_twos = isinstance(taxi.model, Transformer) and not any_at(PATTERN, taxi.edits, *hooks)
     values = _replay(taxi, rides, hooks, batch_size, read_apart, in_twos)
@@ -87,7 +116,17 @@ def replay(
 def replay_last(
     taxi: Taxi, rides: Rides, readouts: Sequence[Readout], *, edits: Sequence[Edit] = (), batch_size: int | None = None
 ) -> list[Any]:
-    """`fork` and `branch` for any number of rides: edits and readouts act on each ride's last state alone."""
+    """Like `replay`, but edits and readouts act on each ride's last state alone.
+
+    Batched. Under `jit` or `grad`, use `fork` and `branch`.
+
+    Returns:
+        A value for each readout, shaped (rides, layers, …).
+
+    >>> (token,) = wm.replay_last(taxi, rides, [wm.top_token().at_logits()])
+    >>> token.shape
+    (8,)
+    """
     return _replay(taxi, rides, hooks_of(edits, readouts), batch_size, read_last, in_twos=False)
 
 

@@ -1,4 +1,4 @@
-"""Where a sweep's finished parts go: into memory, and with `out=` into a folder. docs/sweeps.md has the format."""
+"""Where a sweep's finished parts go: into memory, and with `out=` into a folder. docs/python.md has the format."""
 
 import contextlib
 import math

@@ -40,16 +40,27 @@ def sweep(
     out: Path | str | None = None,
     **axes: Any,
 ) -> Grid:
-    """Run `trial(taxi, items, **shared, **cell)` for every cell of the axes, vmapped in chunks that fit memory.
+    """Run a trial for every combination of some settings. It compiles once, and works in chunks that fit memory.
 
-    An axis is a list of numbers or of words, or a dict from names to values of any kind. A list or a dict of
-    taxis or model folders, in place of `taxi`, is the first axis, `checkpoint`.
+    Batched. The trial itself must be pure, so it calls `rollout`, `read` or `branch`.
 
-    `items` is a pytree with one row an item, such as `Rides`. The trial gets a batch of them and returns
-    a dict of arrays with one row an item. `prepare(taxi, items)`, such as `fork`, runs once a batch, and
-    the trial gets its result instead. `shared` passes arrays without compiling them in; as a function of the
-    taxi, it is called once a checkpoint. `rows` overrides how many (cell, item) combinations run at once.
-    Finished parts are kept in the folder `out`, and the same call goes on from them.
+    Args:
+        trial: `trial(taxi, items, **shared, **cell)` gets a batch of items and one value of each axis. It returns a
+            dict of arrays with one row an item.
+        taxi: One taxi. A list or a dict of taxis or model folders is the first axis, `checkpoint`.
+        items: A pytree with one row an item, such as `Rides`.
+        prepare: `prepare(taxi, items)`, such as `fork`, runs once a batch. The trial gets its result as the items.
+        shared: Arrays for every cell, which are not compiled in. A function of the taxi is called once a checkpoint.
+        rows: How many (cell, item) combinations run at once. By default, chosen from the device's memory.
+        out: A folder that keeps finished parts. The same call goes on from them.
+        axes: Each is a list of numbers, a list of words, or a dict from names to values of any kind.
+
+    >>> def trial(taxi, rides, layer, strength):
+    ...     push = wm.add(vector=np.ones(96), strength=strength).at(layer)
+    ...     (token,) = wm.branch(taxi, rides, [wm.top_token().at_logits()], edits=[push])
+    ...     return {"stops": token == wm.END}
+    >>> wm.sweep(trial, taxi, rides, prepare=wm.fork, layer=[3, 7], strength=[0.0, 1.0, 2.0])["stops"].shape
+    (2, 3, 8)
     """
     own = {name: axis_of(name, given) for name, given in axes.items()}
     models = {} if isinstance(taxi, Source) else {CHECKPOINT: checkpoint_axis(taxi)}

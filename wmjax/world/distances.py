@@ -60,6 +60,13 @@ class GoalDistances(Pytree):
 
 
 def goal_distances(world: World, goals: Int[ArrayLike, "n"]) -> GoalDistances:
+    """A table of the fewest moves to these goals. Call it as `distances(node, goal)`, in an edit too.
+
+    Another goal is refused. Compiled code cannot raise an error, so there it reads as unreachable: 32,767.
+
+    >>> int(wm.goal_distances(taxi.world, [7])(7, 7))
+    0
+    """
     distinct = np.unique(np.asarray(goals))
     row_of_goal = np.full(world.n_nodes, len(distinct), np.int32)
     row_of_goal[distinct] = np.arange(len(distinct))

@@ -38,6 +38,7 @@ _ENDS = {
 
 
 def load_world(folder: Path | str) -> World:
+    """The `World` in a folder with nodes.csv and edges.csv."""
     folder = Path(folder)
     if not folder.is_dir():
         found = "is a file; convert it with 'wmjax world'" if folder.exists() else "no such folder"
@@ -80,6 +81,7 @@ def read_nodes(path: Path, crs: str | None = None) -> Positions:
 
 
 def save_world(world: World, folder: Path | str) -> None:
+    """Write a new world folder."""
     require_vacant(Path(folder))
     ids = world.ids
     places = np.asarray(world.lat_lon).tolist() if world.has_coordinates else [("", "")] * len(ids)

@@ -18,10 +18,20 @@ METRES_PER_DEGREE = 111_195.0
 
 
 class World(Pytree):
-    """Intersections are numbered in the sorted order of their ids, whatever order a file had."""
+    """A street map. Intersections are numbered in the sorted order of their ids, whatever order a file had.
+
+    Attributes:
+        next_node: (intersections, 8) Where each of the `MOVES` leads, or -1 where there is no street.
+        lat_lon: (intersections, 2) Degrees, or NaN for a map that came without.
+        ids: Each intersection's name.
+
+    >>> city = wm.grid_city(9)
+    >>> city.n_nodes, city.legal.shape
+    (9, (9, 8))
+    """
 
     next_node: Int[Array | np.ndarray, "nodes 8"]
-    lat_lon: Float[Array | np.ndarray, "nodes 2"]  # NaN for a map that came without
+    lat_lon: Float[Array | np.ndarray, "nodes 2"]
     ids: tuple[str, ...] = static(repr=False)
 
     @classmethod
@@ -38,6 +48,7 @@ class World(Pytree):
 
     @property
     def n_nodes(self) -> int:
+        """The number of intersections."""
         return len(self.ids)
 
     @property
@@ -46,6 +57,7 @@ class World(Pytree):
 
     @property
     def legal(self) -> Bool[Array | np.ndarray, "nodes 8"]:
+        """(intersections, 8) Which moves have a street."""
         return self.next_node != NO_STREET
 
     @property
@@ -54,7 +66,7 @@ class World(Pytree):
 
     @property
     def metres(self) -> Float[np.ndarray, "nodes 2"]:
-        """East and north of the map's centre."""
+        """(intersections, 2) East and north of the map's centre."""
         if not self.has_coordinates:
             raise Undefined(NO_COORDINATES)
         lat_lon = np.asarray(self.lat_lon)
