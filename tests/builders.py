@@ -50,7 +50,9 @@ def python(*arguments, devices=None):
     return done.stdout
 
 
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def blocks(page, language, section=None):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    text = text if section is None else text.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     assert found
     return found

@@ -19,12 +19,12 @@ SLOTS = slots_for()
 
 @pytest.fixture(scope="module")
 def page(town, tmp_path_factory):
-    """The names that docs/concepts.md leaves behind, with the planted model in the demo's place."""
+    """The names that the probes of docs/features.md leave behind, with the planted model in the demo's place."""
     names = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("concepts"))
         patch.setattr(wm, "load", lambda name: wm.Taxi.planted(town))
-        for block in blocks("docs/concepts.md", "python"):
+        for block in blocks("docs/features.md", "python", "Probes"):
             exec(block, names)
     return names
 

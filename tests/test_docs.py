@@ -1,6 +1,7 @@
 """The docs' examples run, and their headline figures are what the code measures."""
 
 import contextlib
+import doctest
 import json
 import re
 import shlex
@@ -9,16 +10,35 @@ import networkx as nx
 import pytest
 
 import wmjax as wm
+from docs import build
 
 from .builders import ROOT, blocks
 from .h100 import accelerator_path
 
 
-def test_the_python_examples():
+@pytest.mark.slow
+def test_the_python_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
-    for page in ("docs/python.md", "docs/reference.md", "README.md"):
-        for block in blocks(page, "python"):
-            exec(block, names)
+    for block in blocks("docs/python.md", "python"):
+        exec(block, names)
+    change = names["change"].set_index(["condition", "share"])
+    assert change.high["features", 1.0] < change.low["shuffled", 1.0]
+    assert wm.load_grid("weaken").table().equals(names["grid"].table())
+    assert {path.name for path in tmp_path.glob("*.png")} == {"failures.png", "weaken.png"}
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("short_work")
+def test_the_examples_of_the_docstrings():
+    exec(*blocks("docs/reference.md", "python"), names := {})
+    examples = doctest.DocTestParser().get_doctest("".join(blocks("docs/reference.md", "pycon")), names, "", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert not failed and attempted > 30
+
+
+def test_the_readmes_example():
+    exec(*blocks("README.md", "python"), names := {})
     on_graph = names["grid"].summary("on_graph").groupby("share").value.min()
     assert on_graph[0.0] > 0.85 and on_graph[1.0] < 0.5
 
@@ -47,13 +67,14 @@ def test_the_tutorial(command, town, tmp_path, monkeypatch):
     # So brief a training leaves the size of the effect to chance; `test_experiments` has it for the demo's compass.
     edited, control = names["grid"]["arrived"]
     assert (edited[0] == control[0]).all() and (edited[1:] != control[1:]).any() and (control[1] != control[0]).any()
-    assert "control & arrived" in (tmp_path / "arrivals.tex").read_text() and (tmp_path / "failures.png").exists()
+    assert "control & arrived" in (tmp_path / "arrivals.tex").read_text()
+    assert (tmp_path / "arrivals.png").exists() and (tmp_path / "failures.png").exists()
 
 
 @pytest.mark.usefixtures("short_work")
 def test_the_training_examples(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for line in "".join(blocks("docs/training.md", "sh")).splitlines():
+    for line in "".join(blocks("docs/models.md", "sh")).splitlines():
         command(*shlex.split(line)[1:])
     assert len(list(tmp_path.glob("noisy/snapshots/*"))) == 3
     assert wm.load("imitator").card.history["method"] == "AdamW, sampled targets, next-token, on a rides file"
@@ -67,9 +88,9 @@ def test_the_main_job_reaches_its_targets_and_the_documented_figures(command, tm
     with path():
         rows = {row["indicator"]: row for row in json.loads(command(*shlex.split(arguments), "--json"))}
     assert len(rows) == 23 and all(row["low"] <= row["value"] <= row["high"] and row["n"] > 1 for row in rows.values())
-    results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    (shown,) = blocks("README.md", "text")
     for name, row in rows.items():
-        value, low, high = re.search(rf"\| {name} \| ([\d.]+)°? \| \[([\d.]+)°?, ([\d.]+)", results).groups()
+        value, low, high = re.search(rf" {name}: .*\n +([\d.]+)°? +\[([\d.]+)°?, ([\d.]+)", shown).groups()
         assert float(low) <= round(row["value"], 3) <= float(high), name
         if target := {"decode": 0.95, "causal": 0.90, "stress": 0.90}.get(name):
             assert row["value"] >= target and row["value"] == pytest.approx(float(value), abs=0.01)
@@ -87,6 +108,18 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_every_public_name_is_documented():
-    words = set(re.findall(r"\w+", " ".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))))
-    assert {*wm.__all__, *wm.features.__all__, *wm.report.__all__} - words == set()
+def test_every_public_name_is_in_the_reference():
+    listed = {line.partition(":")[0] for lines in build.REFERENCE.values() for line in lines}
+    for prefix, module in {"": wm, "features.": wm.features, "report.": wm.report, "circuits.": wm.circuits}.items():
+        assert {prefix + name for name in module.__all__ if callable(getattr(module, name))} <= listed
+
+
+def test_the_generated_parts_are_up_to_date_and_so_the_scripts_use_only_documented_names():
+    pages = {page: page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
+    assert set(re.findall("<!-- generated: (.*) -->", "".join(pages.values()))) == set(build.PARTS)
+    assert [page.name for page, text in pages.items() if text != build.up_to_date(page)] == [], "python -m docs.build"
+
+
+def test_the_readmes_table_has_the_present_words():
+    (shown,) = blocks("README.md", "text")
+    assert all(f" {name}: {about.meaning}\n" in shown for name, about in wm.measures.MEANINGS.items())

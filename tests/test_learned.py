@@ -242,7 +242,7 @@ def test_what_cannot_be_learned_is_refused(planted, walks):
 @pytest.mark.slow
 def test_the_examples():
     names = {}
-    for block in blocks("docs/learned.md", "python"):
+    for block in blocks("docs/features.md", "python", "Learned features"):
         exec(block, names)
     gap = names["found"].score(names["taxi"], *names["matched"](names["report"]), names["metric"]).iloc[-1]
     assert gap.low > gap.control_high + 0.1

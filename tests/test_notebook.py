@@ -1,4 +1,4 @@
-"""What IPython's display protocol gets, and the examples of docs/sweeps.md."""
+"""What IPython's display protocol gets."""
 
 import base64
 
@@ -8,8 +8,6 @@ import pandas as pd
 
 import wmjax as wm
 from wmjax.pytree import stack
-
-from .builders import blocks
 
 PNG = b"\x89PNG"
 
@@ -55,13 +53,3 @@ def test_traced_and_batched_values_still_show(taxi):
     jax.eval_shape(look, taxi, taxi.world, driven, driven.rides)
     look(stack([taxi.world] * 2), stack([driven.rides] * 2), jax.eval_shape(lambda x: x, driven))
     assert "<td>illegal</td><td>4</td>" in shown(stack([driven] * 2))["text/html"]
-
-
-def test_the_examples_of_the_sweeps_page(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in blocks("docs/sweeps.md", "python"):
-        exec(block, names)
-    change = names["change"].set_index(["condition", "share"])
-    assert change.high["probe", 1.0] < change.low["shuffled", 1.0]
-    assert (tmp_path / "failures.png").exists() and wm.load_grid("weaken").table().equals(names["grid"].table())
