@@ -1,9 +1,9 @@
 """Why the street tests fall short (Fig. 13)
 
 (a) Street steering, in each way that the paper's caption can be read. A quarter of the intersections choose each
-variant's layers and strength, and the rest are shown. (b) The same test, with whole states from a ride that really
-ends at the street's start. (c) The street probe against the number of its sources. The planted model has every street,
-in a code of the same rank, and needs only its last state.
+variant's layers and strength, and the rest are shown. (b) The same test, on a ride that really ends at the street's
+start and keeps only some of its states. (c) The street probe against the number of its sources. The planted model has
+every street, in a code of the same rank, and needs only its last state.
 """
 
 import pandas as pd
@@ -66,11 +66,12 @@ def run(study: wm.Study) -> Finding:
     figure, (left, middle, right) = figures.panels(3, size=(4.5, 3.7))
     figures.dots(left, steered, "variant", "condition", list(VARIANTS), controls=["random source"])
     figures.legend(left)
-    figures.dots(middle, history, "given", "model", list(history.given.unique()))
+    named = history.assign(condition=history.model + ", the rest " + history.replaced_by)
+    figures.dots(middle, named, "kept", "condition", list(history.kept.unique()))
     figures.legend(middle)
     figures.curves(right, probes, "sources", controls=["trained, current", "planted, current"])
     left.set(title="(a) Steering", xlabel="share of streets in the top 5", xlim=(0, 1))
-    middle.set(title="(b) Whole states given", xlabel="share of streets in the top 5", xlim=(0, 1.02))
+    middle.set(title="(b) Whole states kept", xlabel="share of streets in the top 5", xlim=(0, 1.02))
     right.set(title="(c) Probing", xlabel="sources a probe", ylabel="accuracy", ylim=(0, 1.02))
     return Finding(steered, figure, {"history": history, "probe": probes})
 

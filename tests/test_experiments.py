@@ -50,9 +50,9 @@ def test_effects_beat_their_controls(folder):
 
 
 def test_the_demo_needs_its_whole_ride_to_find_a_street(folder):
-    found = pd.read_csv(folder / "street_variants.history.csv").set_index(["model", "given"]).value
-    assert found["trained", "the last state"] < 0.3 < 0.9 < found["trained", "the origin and goal too"]
-    assert found["planted", "the last state"] > 0.8
+    found = pd.read_csv(folder / "street_variants.history.csv").set_index(["model", "kept"]).value.sort_index()
+    assert found["trained", "the last state"].max() < 0.3 < 0.9 < found["trained", "the whole ride"].min()
+    assert found["planted", "the last state"].min() > 0.8
 
 
 def test_one_head_of_the_demo_carries_its_position(folder):

@@ -197,7 +197,7 @@ def test_the_panels_name_their_ride_and_a_key_returns_to_the_failure(at_ride):
     page.keyboard.press("End")
     assert page.text_content("#showing").startswith("The repaired ride") and page.is_visible(".repaired.showing")
     assert taxi_at(page, 1) == ride["repaired"]["node"][-1]
-    assert steps_of(page.locator("#timeline svg").nth(1).locator(".slipping.repaired")) == later_slips(ride)
+    assert sorted(set(steps_of(page.locator(".slipping.repaired")))) == later_slips(ride)
     page.keyboard.press("f")
     assert page.text_content("#showing") == f"The ride as driven, after {len(ride['node']) - 1} moves"
 
@@ -265,6 +265,8 @@ def test_keys_do_the_usual_in_menus_buttons_and_the_list(visit, file, data):
     page.locator("#depth", has_text=re.compile("move [1-9]")).wait_for()
     page.press('[data-ride="2"]', "ArrowDown")
     assert page.get_attribute(":focus", "data-ride") == "3" and page.text_content("#play") == "Play"
+    page.keyboard.press("Space")
+    assert page.text_content("#play") == "Pause"
     page.keyboard.press("Tab")
     assert page.get_attribute(":focus", "id") == "previous-ride"
     page.press("[name=test]", "ArrowDown")
@@ -277,7 +279,7 @@ def test_a_narrow_window_has_the_list_and_the_map_together(visit, file):
 
 
 def test_every_ride_draws_and_a_phone_needs_no_sideways_scrolling(visit, file):
-    page = visit(file, width=375, height=740)
+    page = visit(file, "#ride=1", width=375, height=740)
     page.evaluate("""() => {
         for (let ride = 0; ride < 202; ride++) for (const key of ["Home", "End", "ArrowDown"])
             document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));

@@ -59,6 +59,7 @@ def test_models_as_rows_keep_each_value_in_its_cell():
         r"| step-0002000 | 180\* |  |",
         "| 95% within | ±60 | ±0.200 |",
     ]
+    assert r"step-0000000 & 180 & 0.60 \\" in report.as_latex(table, columns="indicator", digits=2)
     with pytest.raises(wm.InputError, match="two rows of d90"):
         report.as_latex(pd.concat([table, table]), columns="indicator")
 

@@ -127,3 +127,11 @@ def test_two_long_axes_make_a_labelled_heat_map_and_words_make_dots():
 def test_a_plot_that_cannot_be_drawn_says_why(grid, options, cause):
     with pytest.raises(wm.InputError, match=cause):
         grid.plot("y", **options)
+
+
+def test_close_and_repeated_labels_are_drawn_once_each():
+    axes = {"gain": np.array([1.0, 1.001, 1.001, 1.002]), "step": np.arange(10_000.0, 10_005)}
+    grid = wm.Grid(axes, {"y": np.random.default_rng(0).random((4, 5, 9))})
+    assert list(lines_of(grid.plot().axes[0])) == ["gain = 1", "gain = 1.001", "gain = 1.002"]
+    ax, _ = grid.plot(kind="heatmap").axes
+    assert [each.get_text() for each in ax.get_xticklabels()] == ["10000", "10001", "10002", "10003", "10004"]

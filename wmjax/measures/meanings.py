@@ -9,7 +9,7 @@ GROUPS = {
     "behaviour": "How well does it drive, judged from the outside?",
 }
 CONTROL_KINDS = {
-    "baseline": "the same test with its point taken away. A model should beat it",
+    "baseline": "the same test with the part that should matter made random or wrong. A model should beat it",
     "reference": "a figure that gives the value a scale. A model need not beat it",
 }
 PAPER_MODELS = "shortest paths, 12×768", "noisy shortest paths, 48×1600", "random walks, 48×1600"
@@ -22,15 +22,17 @@ class Meaning(NamedTuple):
     control_kind: Literal["baseline", "reference"] | None = "baseline"
     paper: tuple[float | None, float | None, float | None] = (None, None, None)  # its Tables 13 and 15
     unit: Literal["share", "degrees", "dimensions"] = "share"
+    digits: int | None = None  # of a share; by default 3
 
     def shown(self, value: float) -> str:
-        return {"share": "{:.3f}", "degrees": "{:.1f}°", "dimensions": "{:.0f}"}[self.unit].format(value)
+        share = f"{value:.{3 if self.digits is None else self.digits}f}"
+        return {"share": share, "degrees": f"{value:.1f}°", "dimensions": f"{value:.0f}"}[self.unit]
 
 
 MEANINGS = {
     "street_steer": Meaning(
         "map",
-        "Share of streets whose far end lights up when we write in their start and feed their move.",
+        "Edited to be at a street's start and given its move, how often it represents the street's end.",
         "higher",
         paper=(0.082, 0.080, 0.935),
     ),
@@ -59,7 +61,7 @@ MEANINGS = {
     ),
     "affordance": Meaning(
         "map",
-        "Share of intersections stored closest to those that have the same legal moves.",
+        "Share of intersections whose feature is most like those of others with the same exits.",
         "higher",
         paper=(0.410, 0.411, 0.914),
     ),
@@ -110,7 +112,7 @@ MEANINGS = {
     "probe": Meaning("localization", "How often a trained classifier reads the right intersection.", "higher"),
     "legal": Meaning(
         "navigation",
-        "Share of intersections whose feature alone names exactly their legal moves.",
+        "Share of intersections whose feature, passed to the output layer, predicts exactly their exits.",
         "higher",
         paper=(0.181, 0.223, 0.994),
     ),
@@ -133,16 +135,20 @@ MEANINGS = {
     ),
     "compression": Meaning(
         "behaviour",
-        "How often two routes to the same place leave the model open to the same ways on.",
+        "After two routes to the same place, how often the model accepts the same continuations.",
         "higher",
         paper=(0.101, 0.054, 0.524),
     ),
     "next_token": Meaning("behaviour", "Share of steps at which the likeliest token is legal.", "higher"),
     "distinction_precision": Meaning(
-        "behaviour", "When the model allows a way on from just one of two places, how often the map agrees.", "higher"
+        "behaviour",
+        "When the model accepts a continuation at one place and not another, how often the map agrees.",
+        "higher",
     ),
     "distinction_recall": Meaning(
-        "behaviour", "When the map allows a way on from just one of two places, how often the model agrees.", "higher"
+        "behaviour",
+        "When the map allows a continuation at one place and not another, how often the model agrees.",
+        "higher",
     ),
     "reconstruction": Meaning(
         "behaviour", "Share of real streets in a map drawn from the model's rides.", "higher", "reference"

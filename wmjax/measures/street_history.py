@@ -1,13 +1,15 @@
 """How much of a ride's history does the model need to work out where a street leads?
 
-Street steering supposes that the last state is enough. Here one ride gets whole states, at every layer, from another
-that really ends at the street's start. Then the street's move is fed, and judged as in street steering.
+Street steering supposes that the last state is enough. Here a ride really ends at the street's start, and keeps its
+last few states whole, at every layer. The earlier ones are hidden, and the rest is as in street steering.
 """
+
+import itertools
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 from wmjax.engine import activations, patch, read
 from wmjax.features import ClassMeans
@@ -15,39 +17,57 @@ from wmjax.features.means import every_layer
 from wmjax.measures.street_steer import TOP, mid_ride_tokens, rank_of_growth, recovered
 from wmjax.measures.study import Study, require_some
 from wmjax.model import Taxi
-from wmjax.pytree import take
-from wmjax.rides import Rides
+from wmjax.rides import Rides, State
 from wmjax.rides.pairs import walks_into
-from wmjax.run import sweep
+from wmjax.run import replay, sweep
+
+# An average is like no real state, and another ride contradicts what is kept. So both are tried.
+_HIDDEN_BY = {"their average": True, "another ride's": False}
 
 
-def _trial(taxi: Taxi, streets: tuple[Rides, Rides, Array], places: ClassMeans, first: Array) -> dict[str, Array]:
-    (host, donor, target), layers = streets, every_layer(taxi)
-    (cache,), (plain,) = (read(taxi, rides, [activations().at(layers)]) for rides in (donor, host))
-    position = jnp.arange(host.tokens.shape[1])
-    given = patch(cache=cache, of=donor).at(layers).where((position >= first) & (position < position[-1]))
-    (patched,) = read(taxi, host, [activations().at(layers)], edits=[given])
-    return {"rank": rank_of_growth(patched[:, -1] - plain[:, -1], places, target)}
+def _trial(
+    taxi: Taxi,
+    streets: tuple[Rides, Rides, Array],
+    places: ClassMeans,
+    averages: Float[Array, "tokens layers width"],
+    averaged: Array,
+    first_kept: Array,
+) -> dict[str, Array]:
+    (rides, others, target), layers = streets, every_layer(taxi)
+    states, position = [activations().at(layers)], jnp.arange(rides.tokens.shape[1])
+    hide = patch(cache=jnp.where(averaged, averages, read(taxi, others, states)[0]), of=others).at(layers)
+    kept, none = (read(taxi, rides, states, edits=[hide.where(position < x)])[0] for x in (first_kept, position[-1]))
+    return {"rank": rank_of_growth(kept[:, -1] - none[:, -1], places, target)}
+
+
+def _position(state: State) -> Int[Array, "*shape"]:
+    return state.position
 
 
 def recovered_by_history(study: Study) -> pd.DataFrame:
-    """The share of streets recovered for each part of the history that is `given`, at the layer that reads it best."""
+    """The share of streets recovered, by the states that are `kept` and by what the rest are `replaced_by`."""
     taxi, (source, move, target) = study.taxi, study.taxi.world.streets()
-    host = Rides.of(mid_ride_tokens(study, len(source)))
-    donor, sound = walks_into(taxi.world, Rides.between(source, host.goal), host.n_moves, study.rng("street history"))
-    kept = sound & taxi.has_word[donor.origin]
-    choosing = study.for_choosing[source[kept]]
+    real = Rides.of(mid_ride_tokens(study, len(source)))
+    routes, sound = walks_into(taxi.world, Rides.between(source, real.goal), real.n_moves, study.rng("street history"))
+    usable = sound & taxi.has_word[routes.origin]
+    choosing = study.for_choosing[source[usable]]
     require_some(choosing.any() and not choosing.all(), "streets to spare for choosing a layer")
-    host, donor = (Rides.of(np.column_stack([each.tokens, move])) for each in (host, donor))
+    rides, others = (Rides.of(np.column_stack([each.tokens, move])[usable]) for each in (routes, real))
+    n_tokens = rides.tokens.shape[1]
+    (by_position,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(_position, n_tokens)])
 
-    last = host.tokens.shape[1] - 2
-    parts = {"the last state": last, "the last two": last - 1, "every move": 2, "the origin and goal too": 0}
-    streets, shared = take((host, donor, target), kept), {"places": study.features.places}
+    parts = {"the last state": n_tokens - 2, "the last two": n_tokens - 3, "every move": 2, "the whole ride": 0}
+    grid = sweep(
+        _trial,
+        taxi,
+        (rides, others, target[usable]),
+        shared={"places": study.features.places, "averages": by_position.mean.astype(np.float32)},
+        averaged=[*_HIDDEN_BY.values()],
+        first_kept=[*parts.values()],
+    )
     rows = []
-    for given, ranks in zip(
-        parts, sweep(_trial, taxi, streets, shared=shared, first=[*parts.values()])["rank"], strict=True
-    ):
+    for (rest, kept), ranks in zip(itertools.product(_HIDDEN_BY, parts), np.concatenate(grid["rank"]), strict=True):
         layer = study.best_layer((ranks[choosing, 1:] <= TOP).mean(axis=0))
-        reported = pd.DataFrame({"source": source[kept], "rank": ranks[:, layer]})[~choosing]
-        rows.append({"given": given, "read_layer": layer} | recovered(reported)._asdict())
+        reported = pd.DataFrame({"source": source[usable], "rank": ranks[:, layer]})[~choosing]
+        rows.append({"kept": kept, "replaced_by": rest, "read_layer": layer} | recovered(reported)._asdict())
     return pd.DataFrame(rows)

@@ -82,7 +82,7 @@ def probed(study: Study, share: float) -> Probed:
 
 def street_probe(study: Study) -> Iterator[Indicator]:
     onward, current, layer, sources, dimensions = probed(study, 1.0)
-    few = f"is underdetermined: {sources} sources a probe, for features in {dimensions} dimensions"
+    few = f"is underdetermined: each probe had only {sources} intersections to learn {dimensions} dimensions from"
     details, caveat = {"sources": sources, "dimensions": dimensions}, sources < _ENOUGH_SOURCES * dimensions
     reference = "the current intersection", current.value
     yield Indicator("street_probe", onward, "intersections", layer, *reference, details, caveat=few if caveat else None)

@@ -138,7 +138,7 @@ def heatmap(
         diverging: Use blue and red, for limits that lie around zero.
         bar: The colour bar's label, or False for panels that share a bar.
     """
-    limits = limits or (table.value.min(), table.value.max())
+    limits = (table.value.min(), table.value.max()) if limits is None else limits
     cells = table.pivot(index=rows, columns=columns, values="value")
     order = [table[name].unique() if pd.api.types.is_string_dtype(table[name]) else None for name in (rows, columns)]
     cells = cells.reindex(index=order[0], columns=order[1])
@@ -152,13 +152,22 @@ def heatmap(
             ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)
     for axis, labels, most in ((ax.xaxis, cells.columns, _MOST_COLUMNS), (ax.yaxis, cells.index, _MOST_ROWS)):
         places = range(0, len(labels), -(-len(labels) // most))
-        axis.set_ticks(places, [f"{x:.4g}" if isinstance(x, float) else str(x) for x in labels[places].tolist()])
+        axis.set_ticks(places, labels_of(labels[places].tolist()))
     if order[1] is not None:
         ax.tick_params(axis="x", labelrotation=90)
     ax.set(xlabel=columns, ylabel=rows)
     if bar:
         ax.figure.colorbar(image, ax=ax, label=table.attrs.get("value", "value") if bar is True else bar)
     return image
+
+
+def labels_of(values: Sequence[Any]) -> list[str]:
+    """As text. Fractions get the fewest digits, from three, that tell them apart."""
+    for digits in range(3, 18):
+        labels = [f"{float(f'{x:.{digits}g}'):.15g}" if isinstance(x, float) else str(x) for x in values]
+        if len(set(labels)) == len(set(values)):
+            break
+    return labels
 
 
 def log_ticks(axis: Axis) -> None:

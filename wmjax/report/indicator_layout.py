@@ -94,11 +94,12 @@ def by_indicator(table: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([names_of, pd.DataFrame([each for _, each in lines]).fillna("")], axis=1)
 
 
-def by_model(table: pd.DataFrame) -> pd.DataFrame:
+def by_model(table: pd.DataFrame, digits: int | None) -> pd.DataFrame:
     """Values alone, under (group, indicator). The last row bounds each column's intervals."""
     columns, widest = {}, "95% within"
     for group, entries in grouped(table).items():
-        for entry in entries:
+        for each in entries:
+            entry = each._replace(about=each.about._replace(digits=digits))
             reach = pd.Series([side for x in entry.rows for side in (x.high - x.value, x.value - x.low)]).max()
             values = _of_each_model(entry, _value_alone)
             bound = "" if pd.isna(reach) else f"±{entry.about.shown(reach)}"

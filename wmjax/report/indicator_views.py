@@ -49,9 +49,7 @@ def _end_of_scale(entry: Entry) -> float:
     """One scale for an indicator's models, its controls and the paper's figures."""
     figures = [*entry.about.paper, *(x for row in entry.rows for x in (row.value, row.high, row.control_value))]
     largest = pd.Series(figures, dtype=float).fillna(0).max()
-    if entry.about.unit == "share":
-        return 1.0
-    step = 90 if entry.about.unit == "degrees" else 50
+    step = {"share": 1, "degrees": 90, "dimensions": 50}[entry.about.unit]
     return step * max(1, -(-largest // step))
 
 

@@ -27,8 +27,8 @@ def layout(table: pd.DataFrame, columns: str | None = None, digits: int | None =
         cells = indicator_layout.by_indicator(table)
         notes = [*indicator_layout.how_measured(table), *indicator_layout.remarks(table)]
         return Layout(cells, notes, "Indicators", cells.shape[1])
-    if is_indicator_table(table) and columns == "indicator" and digits is None:
-        cells = indicator_layout.by_model(table).droplevel(0, axis=1).reset_index(names="model")
+    if is_indicator_table(table) and columns == "indicator":
+        cells = indicator_layout.by_model(table, digits).droplevel(0, axis=1).reset_index(names="model")
         return Layout(cells, indicator_layout.by_model_notes(table), "Indicators", 1)
     return _tidy(table, columns, digits)
 

@@ -29,7 +29,7 @@ def plot(
         raise InputError("a heat map needs two axes")
     if kind == "lines" and by and len(axes[by]) > _MOST_LINES:
         raise InputError(f"{by} has {len(axes[by])} values, and at most {_MOST_LINES} lines can be told apart")
-    if (n_panels := len(tables) * math.prod(len(axes[name]) for name in rest)) > _MOST_PANELS:
+    if (n_panels := len(tables) * math.prod(len(set(axes[name])) for name in rest)) > _MOST_PANELS:
         raise InputError(
             f"the plot would have {n_panels:,} panels, over the limit of {_MOST_PANELS}; "
             "name one result, or average an axis with over="
@@ -40,6 +40,7 @@ def plot(
         figure, spare = figures.panels(across, -(-n_panels // across), size=(4.2, 3.4))
         places = iter(spare)
         for name, table in tables.items():
+            table = table.drop_duplicates(list(axes)).assign(**{axis: _as_text(table[axis]) for axis in rest})
             cells = [(keys, rows) for keys, rows in table.groupby(rest, sort=False)] if rest else [((), table)]
             own = [next(places) for _ in cells]
             for ax, (keys, rows) in zip(own, cells, strict=True):
@@ -47,7 +48,7 @@ def plot(
                     figures.heatmap(ax, rows, by, x, *_colour_scale(table.value), bar=name)
                 else:
                     _lines(ax, rows, x, by, name, own[0])
-                ax.set_title(", ".join(f"{axis} = {_shown(key)}" for axis, key in zip(rest, keys, strict=True)))
+                ax.set_title(", ".join(f"{axis} = {key}" for axis, key in zip(rest, keys, strict=True)))
         for ax in places:
             ax.remove()
     return figure
@@ -71,8 +72,9 @@ def _is_number(labels: Any) -> bool:
     return labels.dtype.kind in "iuf"
 
 
-def _shown(label: Any) -> str:
-    return f"{label:.3g}" if isinstance(label, float | np.floating) else str(label)
+def _as_text(column: pd.Series) -> pd.Series:
+    values = column.unique().tolist()
+    return column.map(dict(zip(values, figures.labels_of(values), strict=True)))
 
 
 def _colour_scale(values: pd.Series) -> tuple[tuple[float, float], bool]:
@@ -83,14 +85,14 @@ def _colour_scale(values: pd.Series) -> tuple[tuple[float, float], bool]:
 
 def _lines(ax: Axes, rows: pd.DataFrame, x: str, by: str | None, name: str, first: Axes) -> None:
     """All panels of one result share the scale of the `first`."""
-    label = "mean, with its 95% interval" if by is None else by + " = " + rows[by].map(_shown)
+    label = "mean, with its 95% interval" if by is None else by + " = " + _as_text(rows[by])
     numbers = _is_number(rows[x])
     rows = rows.assign(n=label)  # no axis can have that name
     if numbers:
         figures.curves(ax, rows.sort_values(x, kind="stable"), x, "n", legend_columns=2)
         ax.set_ylabel(name)
     else:
-        rows = rows.assign(**{x: rows[x].map(_shown)})
+        rows = rows.assign(**{x: _as_text(rows[x])})
         figures.dots(ax, rows, x, "n", list(rows[x].unique()))
         ax.set(xlabel=name, ylabel=x)
         figures.legend(ax, ncols=2)

@@ -89,10 +89,10 @@ def _with_notes(body: str, notes: list[str], size: str = "footnotesize") -> str:
     return "\n".join([body, *[rf"\par\smallskip{{\{size} {_tex(' '.join(notes))}\par}}"] * bool(notes), ""])
 
 
-def _models_as_rows(table: pd.DataFrame) -> str:
+def _models_as_rows(table: pd.DataFrame, digits: int | None) -> str:
     """Like the paper's Table 1, in blocks that are each as wide as a page allows."""
     blocks = []
-    for cells in indicator_layout.across_a_page(indicator_layout.by_model(table)):
+    for cells in indicator_layout.across_a_page(indicator_layout.by_model(table, digits)):
         sizes = Counter(group for group, _ in cells)
         groups = ["", *(rf"\multicolumn{{{n}}}{{c}}{{{group.capitalize()}}}" for group, n in sizes.items())]
         ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=1))
@@ -103,8 +103,7 @@ def _models_as_rows(table: pd.DataFrame) -> str:
     return _small(blocks, indicator_layout.by_model_notes(table))
 
 
-def _indicators_as_rows(table: pd.DataFrame) -> str:
-    cells, notes, *_ = layout(table)
+def _indicators_as_rows(cells: pd.DataFrame, notes: list[str]) -> str:
     body: list[Any] = []
     for group, name, _, _, *figures in cells.to_numpy():
         body += [[rf"\textit{{{group.capitalize()}}}"]] * bool(group) + [[*map(_tex, [name, *figures])]]
@@ -122,9 +121,11 @@ def as_latex(table: pd.DataFrame, *, columns: str | None = None, digits: int | N
 
     The indicator table leaves out its meanings. With `columns="indicator"`, 12 models fit on a page.
     """
-    if is_indicator_table(table) and columns in (None, "indicator") and digits is None:
-        return _models_as_rows(table) if columns else _indicators_as_rows(table)
     cells, notes, _, n_left = layout(table, columns, digits)
+    if is_indicator_table(table) and columns == "indicator":
+        return _models_as_rows(table, digits)
+    if is_indicator_table(table) and columns is None and digits is None:
+        return _indicators_as_rows(cells, notes)
     header, *body = ([*map(_tex, row)] for row in [cells.columns, *cells.to_numpy()])
     return _with_notes(_tabular("l" * n_left + "r" * (cells.shape[1] - n_left), [header], body), notes)
 

@@ -9,12 +9,12 @@ OUTCOMES = {
 TESTS = {
     "stress": "The goal is much farther away than in training.",
     "detour": "We keep forcing the taxi into unlikely turns, and it must still arrive.",
-    "compression": "Two routes lead to one place. The taxi drives on from the first; does that suit the second too?",
+    "compression": "Two routes lead to one place. The taxi drives on from the first; would it do so from the second?",
 }
 CLASSES = {
     "low mass": "The model gave illegal moves almost no probability, so the draw was unlucky.",
     "give-up": "The model's state looks like those in which the goal is out of reach.",
-    "silent slip": "The true intersection is still the strongest, but a strong wrong one allows the move.",
+    "silent slip": "The true intersection still wins, but a strong wrong one allows the likeliest illegal move.",
     "fatal slip": "The model takes itself to be at a wrong intersection, whose feature is like the true one's.",
     "full corruption": "The model takes itself to be at a wrong intersection, whose feature is unlike the true one's.",
     "unclassified": "None of the other classes fits.",

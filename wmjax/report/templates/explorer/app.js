@@ -49,6 +49,7 @@ function look(view) {
 
 function goTo(step) {
   state.step = clamp(step, 0, finalStep());
+  notify();
   drawStep();
   look(following(state.view, firstCanvas(), inPanels().node[state.step]));
 }
@@ -63,7 +64,6 @@ function choose(index, step = failureStep(DATA.rides[index]) ?? lastStep(DATA.ri
   state.ride = index;
   state.view = viewOfRide();
   play(false);
-  notify();
   markInList(index);
   drawRide();
   goTo(step);
@@ -84,7 +84,13 @@ function applyFilters() {
 function toggleRepair() {
   if (!current().repaired) return;
   state.compare = !state.compare;
-  choose(state.ride, state.step);
+  drawRide();
+  goTo(state.step);
+}
+
+function goToFailure() {
+  play(false);
+  goTo(failureStep(current()) ?? state.step);
 }
 
 function play(wanted) {

@@ -8,7 +8,7 @@ const ACTIONS = [
   { id: "next-ride", keys: ["ArrowDown"], run: () => chooseNeighbour(1) },
   { keys: ["Home"], run: () => goTo(0) },
   { keys: ["End"], run: () => goTo(finalStep()) },
-  { id: "failure", keys: ["f", "F"], run: () => goTo(failureStep(current()) ?? state.step) },
+  { id: "failure", keys: ["f", "F"], run: goToFailure },
   { id: "play", keys: [" "], run: () => play(!state.timer) },
   { id: "compare", keys: ["r", "R"], run: toggleRepair },
   { id: "fit", keys: ["z", "Z"], run: () => look(viewOfRide()) },
@@ -19,10 +19,11 @@ const ACTIONS = [
   { id: "link", keys: [], run: copyLink },
 ];
 
-// A menu keeps all keys but ← and →, which mean nothing in a list that runs downwards. A button keeps Space.
+// A menu keeps all keys but ← and →, which mean nothing in a list that runs downwards. A button keeps Space,
+// unless it is the ride that is open already.
 function belongsToFocus({ target, key }) {
   if (target.matches("select")) return !["ArrowLeft", "ArrowRight"].includes(key);
-  return byId("guide").matches(":popover-open") || (key === " " && target.matches("button"));
+  return byId("guide").matches(":popover-open") || (key === " " && target.matches('button:not([aria-current="true"])'));
 }
 
 addEventListener("keydown", (event) => {
@@ -70,4 +71,7 @@ darkSystem.onchange = () => setDark(darkSystem.matches);
 setDark(darkSystem.matches);
 openAddress();
 new ResizeObserver(drawMaps).observe(byId("maps"));
-addEventListener("resize", drawStep);
+addEventListener("resize", () => {
+  drawStep();
+  markInList(state.ride);
+});

@@ -105,7 +105,7 @@ function drawKey(list, ride, repaired) {
     [stroke("route"), "route"],
     ride.given > 0 && [stroke("given"), ride.second ? "first route, which we gave" : "moves that you gave"],
     ride.second && [stroke("second"), "second route"],
-    ride.second && ride.second.rejected !== null && [path("rejected", "M-10 -10H10V10H-10Z"), "move rejected after it"],
+    ride.second && ride.second.rejected !== null && [path("rejected", "M-10 -10H10V10H-10Z"), "move that the second route rejects"],
     forcedSteps(repaired ?? ride).length > 0 && [path("forced", `${arrow([-9, 0], [9, 0], 0.5, 16)}Z`), "move that we forced"],
     illegal.some((token) => token < END) && [path("illegal", cross([0, 0], 0)), "illegal move"],
     illegal.some((token) => token > END) && [svg("text", { class: "no-move" }, "?"), "a word that is no move"],

@@ -43,11 +43,11 @@ function drawPosition(list, ride, step) {
       ["Strongest wrong one", null, moved(DATA.ids[ride.wrong[step]])],
       ["Write; strongest wrong", null, moved(`${fixed(ride.write[step])}; ${fixed(ride.wrong_score[step])}`), slip],
       ["Noise; angle", null, moved(`${fixed(ride.noise[step])}; ${fixed(angleAt(ride, step), 0)}°`)],
-      ["Illegal probability", null, String(ride.p_illegal[step]), ride.p_illegal[step] > 0.01],
+      ["Illegal probability", null, `${+(100 * ride.p_illegal[step]).toPrecision(2)}%`, ride.p_illegal[step] > 0.01],
       ["Shared moves", "How many of the wrong one's moves are legal here.", moved(`${fixed(100 * ride.shared_moves[step], 0)}%`)],
       threshold !== null && [
         "Give-up score",
-        `From ${fixed(threshold, 1)}, it acts as if the goal were out of reach.`,
+        `From ${fixed(threshold, 1)}, its state is like those with the goal out of reach.`,
         fixed(ride.give_up[step], 1),
         step > 0 && ride.give_up[step] >= threshold,
       ],

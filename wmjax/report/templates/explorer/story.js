@@ -12,10 +12,10 @@ function whatWasIllegal(ride) {
   return `It turned ${DATA.about.actions[token]}, ${isAgainstOneWay(node, token) ? "against a one-way street" : "where no street leads"}.`;
 }
 
-function verdictOfSecondRoute({ second: { rejected, chance }, next_token }) {
-  if (rejected === null) return "Here it does.";
+function verdictOfSecondRoute({ second: { rejected, chance }, next_token, outcome }) {
+  if (rejected === null) return outcome === "illegal" ? "It would, and so makes the same mistake after both." : "It would.";
   const word = DATA.about.actions[next_token[rejected]] ?? "its next word";
-  return `Not here: after move ${rejected}, the second gives ${word} a chance of only ${chance[rejected] < 1e-4 ? chance[rejected].toExponential() : chance[rejected]}.`;
+  return `No: after move ${rejected}, the second gives ${word} a chance of only ${chance[rejected] < 1e-4 ? chance[rejected].toExponential() : chance[rejected]}.`;
 }
 
 function drawStory(box, ride, repaired) {

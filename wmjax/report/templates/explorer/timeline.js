@@ -4,14 +4,6 @@ const MARGIN = { left: 34, right: 8, top: 6, bottom: 5 };
 const series = (name) => (ride, step) => ride[name][step];
 const CHARTS = [
   {
-    height: 54,
-    lines: [
-      { name: "Write", colour: "--true", at: series("write"), words: "the strength of the true intersection's feature (1 is typical)." },
-      { name: "Strongest wrong", colour: "--wrong", at: series("wrong_score"), words: "its rival. Steps where that wins are slips, and shaded." },
-    ],
-  },
-  { lines: [{ name: "Illegal probability", colour: "--wrong", at: series("p_illegal"), words: "the chance that the next token is illegal." }] },
-  {
     needs: "second",
     lines: [
       {
@@ -22,6 +14,14 @@ const CHARTS = [
       },
     ],
   },
+  {
+    height: 54,
+    lines: [
+      { name: "Write", colour: "--true", at: series("write"), words: "the strength of the true intersection's feature (1 is typical)." },
+      { name: "Strongest wrong", colour: "--wrong", at: series("wrong_score"), words: "its rival. Steps where that wins are slips, and shaded." },
+    ],
+  },
+  { lines: [{ name: "Illegal probability", colour: "--wrong", at: series("p_illegal"), words: "the chance that the next token is illegal." }] },
   { lines: [{ name: "Noise", colour: "--ink", at: series("noise"), words: "how active other intersections' features are (1 is typical)." }] },
   { lines: [{ name: "Angle", colour: "--ink", at: angleAt, words: "degrees between the true and the strongest wrong feature." }] },
 ];
