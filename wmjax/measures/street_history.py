@@ -35,9 +35,14 @@ def _trial(
 ) -> dict[str, Array]:
     (rides, others, target), layers = streets, every_layer(taxi)
     states, position = [activations().at(layers)], jnp.arange(rides.tokens.shape[1])
-    hide = patch(cache=jnp.where(averaged, averages, read(taxi, others, states)[0]), of=others).at(layers)
-    kept, none = (read(taxi, rides, states, edits=[hide.where(position < x)])[0] for x in (first_kept, position[-1]))
-    return {"rank": rank_of_growth(kept[:, -1] - none[:, -1], places, target)}
+    true, stand_in = read(taxi, rides, states)[0], jnp.where(averaged, averages, read(taxi, others, states)[0])
+
+    def after_the_move(first_kept: Array) -> Float[Array, "streets layers width"]:
+        # The kept states are patched too, or they would be computed anew from the stand-ins before them.
+        history = patch(cache=jnp.where(position[:, None, None] < first_kept, stand_in, true), of=rides)
+        return read(taxi, rides, states, edits=[history.at(layers).where(position < position[-1])])[0][:, -1]
+
+    return {"rank": rank_of_growth(after_the_move(first_kept) - after_the_move(position[-1]), places, target)}
 
 
 def _position(state: State) -> Int[Array, "*shape"]:
