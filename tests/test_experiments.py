@@ -52,6 +52,7 @@ def test_effects_beat_their_controls(folder):
 def test_the_demo_needs_its_whole_ride_to_find_a_street(folder):
     found = pd.read_csv(folder / "street_variants.history.csv").set_index(["model", "kept"]).value.sort_index()
     assert found["trained", "the last state"].max() < 0.3 < 0.9 < found["trained", "the whole ride"].min()
+    assert found["trained", "every move"].min() > 0.4  # they are the real ride's, and so have read its origin
     assert found["planted", "the last state"].min() > 0.8
 
 
