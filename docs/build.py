@@ -112,7 +112,7 @@ def as_markdown(docstring: str) -> str:
 
 def settings_of(kind: type) -> str:
     """The fields that have a string of their own below them, as those that are also flags do."""
-    body = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0].body  # type: ignore[attr-defined]
+    body = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0].body
     rows = [
         (f"`{ast.unparse(field.target)}`", f"`{ast.unparse(field.value)}`", ast.literal_eval(words.value))
         for field, words in itertools.pairwise(body)

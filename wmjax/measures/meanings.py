@@ -32,7 +32,7 @@ class Meaning(NamedTuple):
 MEANINGS = {
     "street_steer": Meaning(
         "map",
-        "Edited to be at a street's start and given its move, how often it represents the street's end.",
+        "How often a model, edited to be at a street's start and given its move, holds the street's end.",
         "higher",
         paper=(0.082, 0.080, 0.935),
     ),

@@ -54,9 +54,8 @@ def _in_one_cell(row: Any, about: Meaning) -> str:
     cells = cells_of(row, about)
     if pd.isna(row.value):
         return cells["value"]
-    return " ".join(
-        [cells["value"], cells["95% interval"], f"n={row.n:,}", *[f"L{cells['layer']}"] * bool(cells["layer"])]
-    )
+    layer = cells["layer"] and f" L{cells['layer']}"
+    return f"{cells['value']} {cells['95% interval']} n={row.n:,}{layer}"
 
 
 def _value_alone(row: Any, about: Meaning) -> str:
@@ -112,19 +111,18 @@ def across_a_page(cells: pd.DataFrame) -> list[pd.DataFrame]:
     sizes, blocks = cells.columns.get_level_values(0).value_counts(sort=False), list[list[Any]]()
     for group in sizes.index:
         with_room = [block for block in blocks if sizes[[*block, group]].sum() <= _MOST_SIDE_BY_SIDE]
-        with_room[0].append(group) if with_room else blocks.append([group])
+        if with_room:
+            with_room[0].append(group)
+        else:
+            blocks.append([group])
     return [cells[block] for block in blocks]
 
 
 def by_model_notes(table: pd.DataFrame) -> list[str]:
-    marks = ["A dash is undefined and a star has a caveat; the full table explains both."] * bool(
-        table.note.notna().any()
-    )
-    return [
-        *how_measured(table),
-        "The last row is the farthest that any model's 95% interval reaches from its value.",
-        *marks,
-    ]
+    notes = [*how_measured(table), "The last row is the farthest that any model's 95% interval reaches from its value."]
+    if table.note.notna().any():
+        notes.append("A dash is undefined and a star has a caveat; the full table explains both.")
+    return notes
 
 
 def how_measured(table: pd.DataFrame) -> list[str]:
