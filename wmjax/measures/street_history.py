@@ -53,7 +53,8 @@ def recovered_by_history(study: Study) -> pd.DataFrame:
     """The share of streets recovered, by the states that are `kept` and by what the rest are `replaced_by`."""
     taxi, (source, move, target) = study.taxi, study.taxi.world.streets()
     real = Rides.of(mid_ride_tokens(study, len(source)))
-    routes, sound = walks_into(taxi.world, Rides.between(source, real.goal), real.n_moves, study.rng("street history"))
+    starts, n_moves = Rides.between(source, real.goal), np.asarray(real.n_moves)
+    routes, sound = walks_into(taxi.world, starts, n_moves, study.rng("street history"))
     usable = sound & taxi.has_word[routes.origin]
     choosing = study.for_choosing[source[usable]]
     require_some(choosing.any() and not choosing.all(), "streets to spare for choosing a layer")

@@ -101,7 +101,7 @@ def by_model(table: pd.DataFrame, digits: int | None) -> pd.DataFrame:
             entry = each._replace(about=each.about._replace(digits=digits))
             reach = pd.Series([side for x in entry.rows for side in (x.high - x.value, x.value - x.low)]).max()
             values = _of_each_model(entry, _value_alone)
-            bound = "" if pd.isna(reach) else f"±{entry.about.shown(reach)}"
+            bound: str = "" if pd.isna(reach) else f"±{entry.about.shown(reach)}"
             columns[group, entry.name] = [*(values.get(model, "") for model in table.model.unique()), bound]
     return pd.DataFrame(columns, index=[*table.model.unique(), widest])
 

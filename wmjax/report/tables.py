@@ -93,11 +93,12 @@ def _models_as_rows(table: pd.DataFrame, digits: int | None) -> str:
     """Like the paper's Table 1, in blocks that are each as wide as a page allows."""
     blocks = []
     for cells in indicator_layout.across_a_page(indicator_layout.by_model(table, digits)):
-        sizes = Counter(group for group, _ in cells)
+        sizes = Counter(cells.columns.get_level_values(0))
         groups = ["", *(rf"\multicolumn{{{n}}}{{c}}{{{group.capitalize()}}}" for group, n in sizes.items())]
         ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=1))
         rules = "".join(rf"\cmidrule(lr){{{before + 1}-{last}}}" for before, last in ends)
-        names = [rf"\shortstack[r]{{{r'\\'.join(_tex(word) for word in name.split('_'))}}}" for _, name in cells]
+        stacked = (r"\\".join(map(_tex, name.split("_"))) for name in cells.columns.get_level_values(1))
+        names = [rf"\shortstack[r]{{{words}}}" for words in stacked]
         *models, reach = ([*map(_tex, row)] for row in cells.itertuples(name=None))
         blocks.append(_tabular(f"@{{}}l{'r' * cells.shape[1]}@{{}}", [groups, rules, ["", *names]], models, [reach]))
     return _small(blocks, indicator_layout.by_model_notes(table))
