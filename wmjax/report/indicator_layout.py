@@ -37,12 +37,15 @@ def question(group: str) -> str:
     return GROUPS.get(group, "")
 
 
+def interval(row: Any, show: Callable[[float], str]) -> str:
+    return "too few" if pd.isna(row.low) else f"[{show(row.low)}, {show(row.high)}]"
+
+
 def cells_of(row: Any, about: Meaning) -> dict[str, str]:
     show, defined, controlled = about.shown, not pd.isna(row.value), not pd.isna(row.control)
-    interval = "too few" if pd.isna(row.low) else f"[{show(row.low)}, {show(row.high)}]"
     return {
         "value": show(row.value) if defined else "undefined",
-        "95% interval": interval if defined else "",
+        "95% interval": interval(row, show) if defined else "",
         "n": f"{row.n:,} {row.over}" if defined else "",
         "layer": "" if pd.isna(row.layer) else str(int(row.layer)),
         "control": show(row.control_value) if controlled else "",

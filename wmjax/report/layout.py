@@ -9,7 +9,7 @@ import pandas as pd
 from wmjax.errors import InputError, require_between
 from wmjax.intervals import Estimate
 from wmjax.report import indicator_layout
-from wmjax.report.indicator_layout import is_indicator_table
+from wmjax.report.indicator_layout import interval, is_indicator_table
 
 
 class Layout(NamedTuple):
@@ -33,10 +33,6 @@ def layout(table: pd.DataFrame, columns: str | None = None, digits: int | None =
     return _tidy(table, columns, digits)
 
 
-def _interval(row: Any, show: Any) -> str:
-    return "too few" if pd.isna(row.low) else f"[{show(row.low)}, {show(row.high)}]"
-
-
 def _tidy(table: pd.DataFrame, columns: str | None, digits: int | None) -> Layout:
     """`value`, `low` and `high` become one cell. `attrs` may give its heading, `value`, and `notes`."""
     heading, notes = table.attrs.get("value", "value"), list(table.attrs.get("notes", []))
@@ -50,7 +46,7 @@ def _tidy(table: pd.DataFrame, columns: str | None, digits: int | None) -> Layou
         return Layout(cells, notes, "Results", cells.shape[1])
 
     text = [
-        "undefined" if pd.isna(row.value) else f"{show(row.value)} {_interval(row, show)}"
+        "undefined" if pd.isna(row.value) else f"{show(row.value)} {interval(row, show)}"
         for row, show in zip(table[["value", "low", "high"]].itertuples(), _number_formats(table, digits), strict=True)
     ]
     if "n" in table and table.n.nunique() == 1:

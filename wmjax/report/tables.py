@@ -72,10 +72,11 @@ _LATEX |= {
     "\r": " ",
 }
 _LATEX |= {special: f"\\{special}" for special in "&%$#_{}"}
+_ESCAPES = str.maketrans(_LATEX)
 
 
 def _tex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
+    return text.translate(_ESCAPES)
 
 
 def _tabular(alignment: str, *parts: Iterable[Iterable[str] | str]) -> str:

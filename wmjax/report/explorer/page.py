@@ -61,6 +61,7 @@ def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | 
             "ids": study.taxi.world.ids,
             "metres": _listed(metres, 0),
             "streets": np.column_stack([source, target]).tolist(),
+            "one_way": np.flatnonzero(study.taxi.world.one_way()).tolist(),
             "legal": np.packbits(study.taxi.world.legal, axis=1, bitorder="little")[:, 0].tolist(),
             "rides": [ride for each in shown for ride in _rides(study, each)],
             "provenance": provenance([study]),

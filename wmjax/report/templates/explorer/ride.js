@@ -23,10 +23,7 @@ function bearing(from, to) {
   return from === to ? null : (Math.atan2(toEast - east, toNorth - north) * 180) / Math.PI;
 }
 
-const ONE_WAY = (() => {
-  const streets = new Set(DATA.streets.map(String));
-  return DATA.streets.filter(([source, target]) => !streets.has(`${target},${source}`));
-})();
+const ONE_WAY = DATA.one_way.map((street) => DATA.streets[street]);
 
 const isAgainstOneWay = (node, move) =>
   ONE_WAY.some(([source, target]) => target === node && Math.round(bearing(node, source) / 45 + 8) % 8 === move);
