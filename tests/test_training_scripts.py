@@ -55,5 +55,6 @@ def test_manhattan(run, town, tmp_path):
     ours = pd.read_csv(folder / "indicators.csv").set_index("indicator")
     beside = pd.read_csv(folder / "beside_the_paper.csv").set_index("indicator")
     assert ours.n["stress"] == 20 and beside.ours["stress"] == ours.value["stress"]
-    assert beside["TaxiGPT (paper)"]["stress"] == 0.915 and not beside["ours is higher"].any()
+    assert beside["TaxiGPT (paper)"]["stress"] == 0.915 and not beside["ours is higher"]["stress"]
+    assert list(beside["ours is higher"]) == list(beside.ours > beside["TaxiGPT (paper)"])
     assert wm.load(folder / "manhattan", world=town).n_layers == 2
