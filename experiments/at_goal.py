@@ -53,7 +53,8 @@ def run(study: wm.Study) -> Finding:
     injection = pd.concat(each.assign(condition=name) for name, each in lines.items())
 
     driven = wm.drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
-    score, last = wm.replay_last(study.taxi, driven.rides, [feature.score().at(layer), stopping.stopping().at_logits()])
+    stops = stopping.stopping(end=study.taxi.world.end).at_logits()
+    score, last = wm.replay_last(study.taxi, driven.rides, [feature.score().at(layer), stops])
     endings = {"stops at the goal": driven.arrived, "wrong stop or cap": driven.on_graph & ~driven.arrived}
     measures = {"feature fires": score[:, 0] > 0, "P(end)": last["p_end"]}
     final = estimates_table(

@@ -86,7 +86,7 @@ def run(study: wm.Study) -> Finding:
     arriving = by_change[(own["arrived"][1] & own["arrived"][-2])[by_change]]
     row = arriving[len(arriving) // 2] if len(arriving) else 0
     for ax, letter, cell, colour in ((short, "d", 1, figures.BLUE), (long, "e", -2, figures.VERMILION)):
-        ride = wm.Rides.of(own["tokens"][cell, [row]], own["length"][cell, [row]])
+        ride = wm.Rides.of(own["tokens"][cell, [row]], own["length"][cell, [row]], world=taxi.world)
         maps.draw_map(ax, taxi.world)
         maps.draw_rides(ax, taxi.world, ride, colour)
         ax.set_title(f"({letter}) Strength {STRENGTHS[cell]:+g}: {ride.n_moves[0]} moves")

@@ -31,7 +31,7 @@ def run(study: wm.Study) -> Finding:
         states = in_typical_units(study, failed.states[failed.states.ride == chosen.ride])
         maps.draw_map(city, world)
         maps.draw_rides(city, world, failed.rides[failed.rides.index == chosen.ride], figures.BLUE)
-        city.plot(*world.metres[chosen.node] / 1000, "X", color=figures.VERMILION, markersize=8, zorder=4)
+        city.plot(*maps.km(world)[chosen.node], "X", color=figures.VERMILION, markersize=8, zorder=4)
         chart.plot(states.depth, states.write, color=figures.GREEN)
         chart.plot(states.depth, states.wrong_score, color=figures.VERMILION)
         chart.set(xlabel="moves", ylabel="share of the typical write")

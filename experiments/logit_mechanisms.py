@@ -21,11 +21,13 @@ from wmjax.world.graph import MOVE_BEARINGS, bearing
 
 @wm.readout
 def move_logits(logits: Float[Array, "9"], at: wm.At) -> Float[Array, "8"]:
-    return logits[: wm.END] - logits[: wm.END].mean()
+    return logits[:-1] - logits[:-1].mean()
 
 
 def run(study: wm.Study) -> Finding:
     world, places, compass = study.taxi.world, study.features.places, study.features.compass
+    if not world.has_bearings:
+        raise wm.Undefined("the world's moves are no compass points")
     rides = rides_cut_between(study, 1, study.taxi.longest_walk // 2, study.protocol.sample(1500))
     node = np.asarray(wm.follow(world, rides).node)[:, -1]
     rides, node = rides[node != rides.goal], node[node != rides.goal]

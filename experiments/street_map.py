@@ -28,7 +28,7 @@ def run(study: wm.Study) -> Finding:
     bar = figure.colorbar(lines, ax=close, label="rank of the true next intersection", shrink=0.6)
     bar.set_ticks(list((np.array(edges[:-1]) + edges[1:]) / 2), labels=list(BANDS))
     bar.minorticks_off()
-    half = np.quantile(np.abs(world.metres).max(axis=1), min(0.25, 60 / world.n_nodes)) / 1000
+    half = np.quantile(np.abs(maps.km(world)).max(axis=1), min(0.25, 60 / world.n_nodes))
     whole.add_patch(Rectangle((-half, -half), 2 * half, 2 * half, fill=False, zorder=3))
     whole.set_title(f"(a) Injected at layer {ranks.layer[0]}, read at {ranks.read_layer[0]}")
     close.set(title="(b) The boxed area", xlim=(-half, half), ylim=(-half, half))

@@ -45,7 +45,7 @@ def run(study: wm.Study) -> Finding:
 
     packed = geometry.packed_features(study, layer)
     largest = np.argsort(-np.bincount(group), kind="stable")[: len(figures.COLOURS)]
-    names = np.array([" ".join(np.array(wm.MOVES)[legal]) or "none" for legal in sets])
+    names = np.array([" ".join(np.array(study.taxi.world.moves)[legal]) or "none" for legal in sets])
     means = np.stack([packed[group == each].mean(axis=0) for each in largest])
     points = packed @ np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][:2].T
     for each, marker in zip(largest, "os^DvP", strict=False):

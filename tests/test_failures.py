@@ -47,7 +47,7 @@ def test_the_chance_of_a_silent_slip_is_that_of_rivals_drawn_at_random(study, de
     open_to_it = last.kind.isin(["silent slip", "unclassified"])
     assert open_to_it.any() and (last.silent_by_chance[~open_to_it] == 0).all()
     for _, state in last[open_to_it][:5].iterrows():
-        move = np.where(demo.world.legal[state.node], -1, state[traces.MODEL_COLUMNS[:8]]).argmax()
+        move = np.where(demo.world.legal[state.node], -1, state[traces.model_columns(demo.world)[:8]]).argmax()
         others = np.delete(demo.world.legal[:, move], state.node)
         supplied = np.mean([rng.choice(others, 12, replace=False).any() for _ in range(4000)])
         assert state.silent_by_chance == pytest.approx(supplied, abs=0.03)

@@ -22,7 +22,7 @@ def experiment(study):
 
 
 def measure_only_stress(monkeypatch):
-    monkeypatch.setattr(runner, "indicators", functools.partial(runner.indicators, only=["stress"]))
+    monkeypatch.setattr(runner, "measure_into", functools.partial(runner.measure_into, only=["stress"]))
 
 
 def contents(folder):

@@ -75,11 +75,18 @@ class Recipe:
     """Keep this many log-spaced checkpoints, as model folders under snapshots/."""
     seed: int | None = None
     """Of the initial weights and the rides. By default 0."""
+    held_out_percent: int | None = None
+    """Of the pairs of origin and goal, kept for measuring. By default 1, or more under 100 intersections."""
 
     def __post_init__(self) -> None:
         _require_listed_choices(self)
         limits = {"batch": (2, 2**20), "learning_rate": (0, 100), "weight_decay": (0, 100), "seed": (0, MAX_SEED)}
-        limits |= {"mlp_width": (1, 2**16), "latent_stride": (1, 256), "snapshots": (0, 1000)}
+        limits |= {
+            "mlp_width": (1, 2**16),
+            "latent_stride": (1, 256),
+            "snapshots": (0, 1000),
+            "held_out_percent": (1, 50),
+        }
         _require_within(self, limits)
         if (self.batch or 0) % 2:
             raise InputError(f"batch must be even, as rides are packed in twos, not {self.batch}")

@@ -19,9 +19,9 @@ from wmjax.engine.sites import OPTIONAL
 from wmjax.errors import InputError, require_between
 from wmjax.model import Heads, Model, Residual, Site, Taxi
 from wmjax.reductions import full_precision
-from wmjax.rides import END, FIRST_NODE, N_ACTIONS, Rides, State, follow, vocabulary_size
+from wmjax.rides import Rides, State, follow, vocabulary_size
 
-_SIZES = {"n_layers": 0, "width": 1, "n_heads": 1, "context": 4, "vocabulary": N_ACTIONS}  # and the least of each
+_SIZES = {"n_layers": 0, "width": 1, "n_heads": 1, "context": 4, "vocabulary": 1}  # and the least of each
 _METHODS = "prepare", "embed", "block", "unembed"
 _TAPPED: tuple[Site, ...] = "attn_out", "mlp_out"
 _RIDES, _TOKENS = 5, 12
@@ -43,11 +43,11 @@ def check_model(taxi: Taxi, *, tolerance: float = 1e-4) -> None:
         rides, others = _random_rides(taxi)
         state = follow(taxi.world, rides)
         for each in (state, jax.tree.map(lambda field: field[:, :1], state)):
-            jax.eval_shape(_check_calls, taxi.model, each)
+            jax.eval_shape(functools.partial(_check_calls, taxi.world.end), taxi.model, each)
         whole = _activations(taxi, rides)
         for layer in np.flatnonzero(~np.isfinite(whole).all(axis=(0, 1, 3)))[:1]:
             raise InputError(f"{_part(layer)}: its output is not finite")
-        _check_unembed(taxi.model, whole[:, :, -1], tolerance)
+        _check_unembed(taxi.model, taxi.world.n_actions, whole[:, :, -1], tolerance)
         _check_taps(taxi, rides, whole)
         _check_isolation(taxi, rides, others, whole, tolerance)
         _check_cache(taxi, rides, whole, tolerance)
@@ -113,7 +113,7 @@ def _require_array(what: str, value: Any, shape: tuple[int, ...], exact_type: bo
         raise InputError(f"{what} is {value.dtype}, not float32")
 
 
-def _check_calls(model: Model, state: State) -> None:
+def _check_calls(first: int, model: Model, state: State) -> None:
     residual = (*state.token.shape, model.width)
     with _calling("prepare"):
         prepared = model.prepare(state.goal[:, 0])
@@ -127,7 +127,7 @@ def _check_calls(model: Model, state: State) -> None:
     with _calling("unembed"):  # on the unprepared model and on single vectors too, as the logit lens calls it
         for x in (h, h[0, 0]):
             _require_array("its output", model.unembed(x), (*x.shape[:-1], model.vocabulary))
-            _require_array(f"its output for first={END}", model.unembed(x, first=END), (*x.shape[:-1], END))
+            _require_array(f"its output for first={first}", model.unembed(x, first=first), (*x.shape[:-1], first))
 
 
 def _check_block(model: Model, layer: int, h: Residual, state: State) -> None:
@@ -156,9 +156,9 @@ def _check_block(model: Model, layer: int, h: Residual, state: State) -> None:
 
 def _random_rides(taxi: Taxi) -> list[Rides]:
     rng, n_tokens = generator_for(0, "conformance"), min(_TOKENS, taxi.model.context - 1)
-    tokens = rng.integers(END, size=(2, _RIDES, n_tokens))
-    tokens[..., :2] = FIRST_NODE + rng.choice(np.flatnonzero(taxi.has_word), (2, _RIDES, 2))
-    return [Rides.of(each) for each in tokens]
+    tokens = rng.integers(taxi.world.end, size=(2, _RIDES, n_tokens))
+    tokens[..., :2] = taxi.world.first_node + rng.choice(np.flatnonzero(taxi.has_word), (2, _RIDES, 2))
+    return [Rides.of(each, world=taxi.world) for each in tokens]
 
 
 def _activations(taxi: Taxi, rides: Rides, nudged: tuple[int, Site] | None = None) -> Activations:
@@ -186,13 +186,13 @@ def _logits(model: Model, h: Residual, first: int) -> tuple[Array, Array, Array]
     return model.unembed(h), model.unembed(h, first=first), model.unembed(h[-1, -1])
 
 
-def _check_unembed(model: Model, h: Float[np.ndarray, "rides tokens width"], tolerance: float) -> None:
-    whole, actions, alone = jax.device_get(_logits(model, h, N_ACTIONS))
+def _check_unembed(model: Model, first: int, h: Float[np.ndarray, "rides tokens width"], tolerance: float) -> None:
+    whole, actions, alone = jax.device_get(_logits(model, h, first))
     if np.isnan(whole).any():
         raise InputError("unembed: its output is NaN")
-    if _differs(actions, whole[..., :N_ACTIONS], tolerance):
-        raise InputError(f"unembed: first={N_ACTIONS} does not give the first {N_ACTIONS} of all the logits")
-    if _differs(alone[:N_ACTIONS], whole[-1, -1, :N_ACTIONS], tolerance):
+    if _differs(actions, whole[..., :first], tolerance):
+        raise InputError(f"unembed: first={first} does not give the first {first} of all the logits")
+    if _differs(alone[:first], whole[-1, -1, :first], tolerance):
         raise InputError("unembed: the logits of one vector depend on the other vectors given with it")
 
 
@@ -211,9 +211,9 @@ def _check_isolation(taxi: Taxi, rides: Rides, others: Rides, whole: Activations
     _require_same(_activations(taxi, moved)[-1:], whole[:1], tolerance, cause)
     for kept in sorted({2, n_tokens // 2 + 1, n_tokens - 1}):
         changed = tokens.copy()
-        changed[0, kept:] = (tokens[0, kept:] + 1) % END
+        changed[0, kept:] = (tokens[0, kept:] + 1) % taxi.world.end
         cause = "changing later tokens changed an earlier activation; tokens may meet only in attend"
-        _require_same(_activations(taxi, Rides.of(changed))[:1, :kept], whole[:1, :kept], tolerance, cause)
+        _require_same(_activations(taxi, rides.replace(tokens=changed))[:1, :kept], whole[:1, :kept], tolerance, cause)
 
 
 def _check_cache(taxi: Taxi, rides: Rides, whole: Activations, tolerance: float) -> None:

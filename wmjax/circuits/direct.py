@@ -76,7 +76,7 @@ def _as_a_plane(taxi: Taxi, metric: Readout, h: Float[Array, "width"], state: St
     model, at = taxi.model, At(jnp.int32(taxi.n_layers), state)
 
     def of_residual(x: Float[Array, "width"]) -> Array:
-        first = metric.first_words
+        first = metric.n_words(taxi)
         logits = model.unembed_as(h, x, first) if isinstance(model, Transformer) else model.unembed(x, first)
         return metric.function(logits, at, **metric.settings)
 

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Int
 from wmjax.draws import Seed, generator_for
 from wmjax.errors import InputError, Undefined, require_among
 from wmjax.model import Taxi
-from wmjax.rides import END, FIRST_NODE, Rides, follow
+from wmjax.rides import Rides, follow
 from wmjax.rides.pairs import walks_into
 from wmjax.world import NO_STREET
 
@@ -43,7 +43,7 @@ def counterfactuals(taxi: Taxi, rides: Rides, change: Change, *, seed: Seed = 0)
 def _other_goals(taxi: Taxi, rides: Rides, here: Int[np.ndarray, "rides"], rng: np.random.Generator) -> Drawn:
     words, tokens = np.flatnonzero(taxi.has_word), np.array(rides.tokens)
     place = np.searchsorted(words, rides.goal) + rng.integers(1, max(2, len(words)), len(rides))
-    tokens[:, 1] = FIRST_NODE + words[place % len(words)]
+    tokens[:, 1] = rides.first_node + words[place % len(words)]
     return tokens, tokens[:, 1] != rides.tokens[:, 1]
 
 
@@ -53,17 +53,18 @@ def _other_origins(taxi: Taxi, rides: Rides, here: Int[np.ndarray, "rides"], rng
     for rows in np.array_split(np.arange(len(rides)), -(-len(rides) * len(origins) // _ENTRIES_AT_ONCE)):
         node = np.tile(origins, (len(rows), 1))
         for move in tokens[rows, 2:].T[..., None]:
-            node = np.where((move < END) & (node != NO_STREET), ahead[node, move.clip(max=END - 1)], node)
+            node = np.where((move < rides.end) & (node != NO_STREET), ahead[node, move.clip(max=rides.end - 1)], node)
         fits = (node != NO_STREET) & (node != here[rows, None])
-        tokens[rows, 0] = FIRST_NODE + origins[(fits * rng.random(fits.shape)).argmax(axis=1)]
+        tokens[rows, 0] = rides.first_node + origins[(fits * rng.random(fits.shape)).argmax(axis=1)]
         found[rows] = fits.any(axis=1)
     return tokens, found
 
 
 def _other_routes(taxi: Taxi, rides: Rides, here: Int[np.ndarray, "rides"], rng: np.random.Generator) -> Drawn:
     tokens, found = np.array(rides.tokens), np.zeros(len(rides), bool)
+    pairs = Rides.between(here, rides.goal, world=taxi.world)
     for _ in range(_ROUTE_TRIES):
-        drawn, sound = walks_into(taxi.world, Rides.between(here, rides.goal), np.asarray(rides.n_moves), rng)
+        drawn, sound = walks_into(taxi.world, pairs, np.asarray(rides.n_moves), rng)
         new = ~found & sound & taxi.has_word[drawn.origin] & (drawn.tokens[:, 2:] != rides.tokens[:, 2:]).any(axis=1)
         tokens[new], found = drawn.tokens[new], found | new
     return tokens, found

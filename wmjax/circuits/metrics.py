@@ -14,7 +14,6 @@ from wmjax.errors import InputError
 from wmjax.features import ClassMeans, intersection
 from wmjax.model import Taxi
 from wmjax.model.identity import Identity
-from wmjax.rides import END
 from wmjax.world import NO_STREET, GoalDistances, World, goal_distances
 
 
@@ -57,17 +56,19 @@ class _Streets(Fitted):
 @readout
 def _legal_probability(logits: Float[Array, "vocabulary"], at: At, *, streets: _Streets) -> Float[Array, ""]:
     allowed = jnp.append(streets.world.legal[at.state.node], at.state.node == at.state.goal)
-    return jnp.sum(jax.nn.softmax(logits)[: END + 1], where=allowed)
+    return jnp.sum(jax.nn.softmax(logits)[: len(allowed)], where=allowed)
 
 
 @readout
-def _goalward(logits: Float[Array, "9"], at: At, *, streets: _Streets, distances: GoalDistances) -> Float[Array, ""]:
+def _goalward(
+    logits: Float[Array, "actions"], at: At, *, streets: _Streets, distances: GoalDistances
+) -> Float[Array, ""]:
     node, goal = at.state.node, at.state.goal
     legal = (ahead := streets.world.next_node[node]) != NO_STREET
     nearer = distances(ahead, goal) < distances(node, goal)
     good, bad = legal & nearer, legal & ~nearer
     weights = good / good.sum().clip(1) - bad / bad.sum().clip(1)
-    judged = jnp.where(good.any() & bad.any(), weights @ logits[:END], jnp.nan)
+    judged = jnp.where(good.any() & bad.any(), weights @ logits[:-1], jnp.nan)
     return jnp.where(distances.has(goal), judged, jnp.inf)  # which every method refuses
 
 

@@ -17,6 +17,7 @@ _HUSHED = "absl", "asyncio", "matplotlib.font_manager"  # the last says so when 
 def main(arguments: Sequence[str] | None = None) -> None:
     subcommands: dict[str, Callable[..., None]] = {
         "indicators": commands.indicators,
+        "merge": commands.merge,
         "world": world.world,
         "score": commands.score,
         "reconstruct": commands.reconstruct,

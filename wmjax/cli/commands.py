@@ -35,17 +35,17 @@ def indicators(
     overwrite: bool = False,
     json: bool = False,
 ) -> None:
-    """Measure models and write the indicator table.
+    """Measure models and write the indicator table, or add to the one that is in the folder.
 
     Args:
-        models: Model folders or bundled names.
+        models: Model folders, bundled names, or hf:owner/name on the Hugging Face hub.
         out: Folder for indicators.html, .json, .csv, .md, .tex and .by_model.tex.
         world: The models' map, in place of their own copy.
         pairs: Origins and goals for the stress test, in place of sampled ones.
         only: Measure just these indicators.
         baselines: Add the first model's untrained twin and the ideal driver.
         precision: Of the blocks' matrix products and the cache. bfloat16 is faster, and moves the figures a little.
-        overwrite: Replace results that were edited, or made with other models or settings.
+        overwrite: Replace the table in the folder, even if it was edited or made with other settings.
         json: Print the rows as JSON.
     """
     wm.runtime.set_up()
@@ -57,6 +57,19 @@ def indicators(
         for taxi in taxis
     ]
     table = wm.report.measure_into(out, studies, only=only, overwrite=overwrite)
+    print(wm.report.as_json(table)) if json else wm.report.print_indicators(table)
+
+
+def merge(folders: Positional[tuple[Path, ...]], *, out: Path, overwrite: bool = False, json: bool = False) -> None:
+    """Join indicator tables, such as those of a job array, without measuring anything.
+
+    Args:
+        folders: Folders that 'wmjax indicators' wrote, with the same settings.
+        out: Folder for the whole table. One that is already there is added to.
+        overwrite: Replace the table in that folder, even if it was edited or made with other settings.
+        json: Print the rows as JSON.
+    """
+    table = wm.report.merge_into(out, folders, overwrite=overwrite)
     print(wm.report.as_json(table)) if json else wm.report.print_indicators(table)
 
 
@@ -148,6 +161,7 @@ def train(
     steps: int | None = None,
     rides: Path | None = None,
     checkpoint_seconds: float = 60.0,
+    tensorboard: bool = False,
     recipe: Annotated[Recipe, Flat] = Recipe(),
     json: bool = False,
 ) -> None:
@@ -160,12 +174,13 @@ def train(
         steps: A budget in steps instead, which makes the run repeatable.
         rides: A rides file to train on, in place of generated rides.
         checkpoint_seconds: The time between checkpoints, and so the most that a crash can lose.
+        tensorboard: Also write the log as TensorBoard's events. It needs the 'tensorboard' extra.
         json: Print the result as JSON.
     """
     wm.runtime.one_device_per_core()
     wm.runtime.set_up()
     budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "checkpoint_seconds": checkpoint_seconds}
-    history = wm.train(wm.load_world(world), out, recipe, rides=rides, **budget).card.history
+    history = wm.train(wm.load_world(world), out, recipe, rides=rides, tensorboard=tensorboard, **budget).card.history
     print_facts({key: history.get(key) for key in ("steps", "seconds", "held_out_loss", "held_out_kl")}, json)
 
 
@@ -183,7 +198,7 @@ def import_(
     """Convert a GPT-2 from transformers, Lightning or nanoGPT, or a NextLat checkpoint, into a model folder.
 
     Args:
-        source: A file of weights, or its folder. A config.json beside the weights is read too.
+        source: A file of weights, its folder, or hf:owner/name. A config.json beside the weights is read too.
         world: The map that it was trained on.
         out: A new folder.
         tokenizer: Its vocabulary, or a folder with one, if that is neither in the checkpoint nor beside it.

@@ -21,14 +21,16 @@ from wmjax.cli.printing import print_facts
 from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
 from wmjax.world.conversion import Conversion
-from wmjax.world.district import in_core, strongly_connected
+from wmjax.world.district import in_core, require_reachable, strongly_connected
 from wmjax.world.folder import read_nodes
 from wmjax.world.osm import convert_place
 from wmjax.world.sources import convert_map
 from wmjax.world.upstream import located
 
 _PLACE = "osm:"
-_GENERATORS = {"island": "island", "grid": "grid_city", "maze": "maze"}
+_CITIES = {"island": "island", "grid": "grid_city", "maze": "maze"}
+_GROUPS = {f"S{n}": n for n in range(2, 9)}
+_GENERATORS = [*_CITIES, "lattice", *_GROUPS]
 
 
 def world(
@@ -48,7 +50,8 @@ def world(
 
     Args:
         source: A GraphML or OSM XML file; a folder with nodes.csv and edges.csv; Vafa et al.'s map pickle or
-            tokenizer.pt; 'osm:PLACE' to download a place with OSMnx; or 'island', 'grid' or 'maze' to generate one.
+            tokenizer.pt; 'osm:PLACE' to download a place with OSMnx; 'island', 'grid' or 'maze' to generate a city;
+            or 'lattice', or a permutation group from 'S2' to 'S8', to generate an automaton.
         out: A new folder, for nodes.csv, edges.csv and map.png.
         near: Latitude and longitude of a district's centre.
         size: With --near, keep the strongly connected part of this many nearest intersections.
@@ -71,8 +74,7 @@ def world(
     if generated:
         if two_way:
             raise InputError("--two-way is for reading a map, not for generating one")
-        generate = getattr(wm, _GENERATORS[source])
-        read = Conversion(generate(seed=seed or 0) if own_size is None else generate(own_size, seed or 0))
+        read = Conversion(_generated(source, own_size, seed))
     else:
         read = _read(source, two_way, crs)
     whole = read.world
@@ -80,6 +82,8 @@ def world(
     if coordinates is not None:
         whole, n_placed = located(whole, read_nodes(coordinates, crs), coordinates)
         notes = {"placed_between_neighbours": n_placed}
+    if not whole.is_street_map:
+        notes["moves"] = " ".join(whole.moves)
     if read.dropped:
         notes["moves"] = "from bearings"
     if read.warning:
@@ -93,11 +97,20 @@ def world(
         if (kept := strongly_connected(whole)).n_nodes < 2:
             raise InputError(f"{source}: no two intersections can reach each other, so it has no core")
         dropped["outside_core"] = whole.n_streets - kept.n_streets
+    require_reachable(kept, source)
     with atomically(out) as draft:
         wm.save_world(kept, draft)
-        if kept.has_coordinates:
-            wm.report.city_map(kept).savefig(draft / "map.png", dpi=160)
+        wm.report.city_map(kept).savefig(draft / "map.png", dpi=160)
     print_facts(_counts(whole, kept, dropped) | notes, json)
+
+
+def _generated(name: str, size: int | None, seed: int | None) -> wm.World:
+    sized = [] if size is None else [size]
+    if name in _CITIES:
+        return getattr(wm, _CITIES[name])(*sized, seed=seed or 0)
+    if seed is not None or (sized and name in _GROUPS):
+        raise InputError(f"{name} takes no {'--size' if seed is None else '--seed'}")
+    return wm.permutations(_GROUPS[name]) if name in _GROUPS else wm.lattice(*sized)
 
 
 def _read(source: str, two_way: bool, crs: str | None) -> Conversion:

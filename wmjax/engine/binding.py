@@ -27,13 +27,14 @@ def hooks_of(edits: Sequence[Edit], readouts: Sequence[Readout]) -> Hooks:
 def bound(taxi: Taxi, hooks: Hooks, shape: tuple[int, ...], n_positions: int) -> tuple[Taxi, Hooks]:
     """Ready for the `jit` of a pass over (rides, tokens) of this `shape`."""
     own, edits = (tuple(each.bound_for(taxi.model, n_positions) for each in some) for some in (taxi.edits, hooks[0]))
-    readouts = tuple(each.bound_for(taxi.model, State.shaped(*shape), n_positions) for each in hooks[1])
+    readouts = tuple(each.bound_for(taxi, State.shaped(*shape), n_positions) for each in hooks[1])
     return taxi.anonymous().replace(edits=own), (edits, readouts)
 
 
 def require_usable(taxi: Taxi, rides: Rides, n_tokens: int, hooks: Hooks, tokens: Tokens) -> None:
     """Checks that need no array's value, or only a concrete one. They run before anything is compiled."""
     require_shape("the rides' table of tokens", rides.tokens, (None, None))
+    rides.require_moves_of(taxi.world)
     for name in ("length", "index"):
         require_shape(f"the rides' {name}", getattr(rides, name), rides.tokens.shape[:1])
     if n_tokens > taxi.model.context:

@@ -25,7 +25,7 @@ from wmjax.model.attention import Earlier, Reweigh, attend_back, attend_causally
 from wmjax.model.interface import Heads
 from wmjax.pytree import Pytree, is_traced, require_shape, take
 from wmjax.reductions import full_precision
-from wmjax.rides import END, Rides, State, follow
+from wmjax.rides import Rides, State, follow
 from wmjax.rides.state import last_position
 
 Reading = tuple[list[Any], Int[Array, ""]]  # a value for each readout, and how many states were NaN
@@ -208,7 +208,7 @@ def _fork(taxi: Taxi, hooks: Hooks, rides: Rides) -> Prefix:
     taxi, state = taxi.prepared(rides.goal), follow(taxi.world, rides)
     n_rides, n_tokens = rides.tokens.shape
     rows, last = jnp.arange(n_rides), last_position(state)
-    rides = rides.replace(tokens=jnp.where(state.position <= last[:, None], rides.tokens, END), length=last + 1)
+    rides = rides.replace(tokens=jnp.where(state.position <= last[:, None], rides.tokens, rides.end), length=last + 1)
     slots = (jnp.arange(1 - n_tokens, 0) + last[:, None]).clip(0)
 
     def attention(layer: int, q: Heads, k: Heads, v: Heads, reweigh: Reweigh) -> tuple[Heads, list[Earlier]]:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from wmjax.engine.unbatched import if_anywhere
 from wmjax.errors import require_among
 from wmjax.pytree import Pytree, static
-from wmjax.rides import END, IMPOSSIBLE, N_ACTIONS, State
+from wmjax.rides import IMPOSSIBLE, State
 from wmjax.settings import PAPER, Forced
 from wmjax.world import NO_STREET, GoalDistances, World
 
@@ -31,7 +31,7 @@ class Policy(Protocol):
 class Sample(Pytree):
     """An exact draw from the softmax over the whole vocabulary. Temperature 0 is greedy.
 
-    The nine actions compete with one lump that holds every other word, so a step needs ten random
+    The actions compete with one lump that holds every other word, so a step needs few random
     numbers. Only when the lump wins is a word drawn from inside it.
     """
 
@@ -45,13 +45,13 @@ class Sample(Pytree):
             return jnp.argmax(scores + self.temperature * jax.random.gumbel(key, scores.shape))
 
         action_key, word_key = jax.random.split(key)
-        words = logits[N_ACTIONS:]
+        words = logits[world.n_actions :]
         top = words.max()
         lump = top + self.temperature * jnp.log(jnp.exp((words - top) / jnp.maximum(self.temperature, 1e-30)).sum())
-        choice = draw(action_key, jnp.append(logits[:N_ACTIONS], lump))
-        in_lump = (choice == N_ACTIONS) & state.live & (state.depth >= 0)
+        choice = draw(action_key, jnp.append(logits[: world.n_actions], lump))
+        in_lump = (choice == world.n_actions) & state.live & (state.depth >= 0)
         word = if_anywhere(in_lump, lambda: draw(word_key, words), jnp.zeros_like(choice))
-        return jnp.where(in_lump, N_ACTIONS + word, choice)
+        return jnp.where(in_lump, world.n_actions + word, choice)
 
 
 class Truncated(Pytree):
@@ -94,10 +94,10 @@ class Detour(Pytree):
         ahead = jnp.asarray(world.next_node)[state.node]
         allowed = (ahead != NO_STREET) & (state.depth + 1 + self.distances(ahead, state.goal) <= self.deadline)
         if self.onto == "least_likely":
-            preference = -logits[:END]
+            preference = -logits[: world.end]
         else:
-            allowed &= jnp.arange(END) != own
-            preference = jax.random.uniform(move_key, (END,)) if self.onto == "random" else logits[:END]
+            allowed &= jnp.arange(world.end) != own
+            preference = jax.random.uniform(move_key, (world.end,)) if self.onto == "random" else logits[: world.end]
         forced = jax.random.bernoulli(force_key, self.probability) & allowed.any() & (state.node != state.goal)
         choice = jnp.where(forced, jnp.argmax(jnp.where(allowed, preference, -jnp.inf)), own)
         return jnp.where(self.distances.has(state.goal), choice, NO_WORD)

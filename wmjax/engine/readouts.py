@@ -15,10 +15,10 @@ from wmjax.engine.hooks import At, Hook, over_tokens
 from wmjax.engine.sites import LOGITS, shape_at
 from wmjax.engine.traced import as_data, as_of_now
 from wmjax.errors import InputError
-from wmjax.model import Model
+from wmjax.model import Model, Taxi
 from wmjax.pytree import Pytree, static
 from wmjax.reductions import argmax, sum_by
-from wmjax.rides import N_ACTIONS, State
+from wmjax.rides import State
 
 Label = Callable[[State], Int[Array, "*shape"]]
 
@@ -68,11 +68,11 @@ class Readout(Hook):
     label: Label | None = None
     classes: int = static(default=0)
     outer: bool = static(default=False)
-    first_words: int | None = static(default=None)
+    actions_only: bool = static(default=False)
 
     def at_logits(self, *, actions_only: bool = False) -> Self:
-        """Read the output logits, or more cheaply just the nine actions'. The result has no layer axis."""
-        return self.replace(layers=None, known=None, site=LOGITS, first_words=N_ACTIONS if actions_only else None)
+        """Read the output logits, or more cheaply just the actions'. The result has no layer axis."""
+        return self.replace(layers=None, known=None, site=LOGITS, actions_only=actions_only)
 
     def total_by(self, label: Label, classes: int, *, outer: bool = False) -> Self:
         """Sum on the device by class, to give `Totals`. Tokens after an illegal move are left out.
@@ -89,11 +89,13 @@ class Readout(Hook):
         """
         return self.replace(label=as_data(label), classes=classes, outer=outer)
 
-    def bound_for(self, model: Model, state: State, n_positions: int) -> Self:
+    def n_words(self, taxi: Taxi) -> int:
+        """How many of the logits it reads."""
+        return taxi.world.n_actions if self.actions_only else taxi.model.vocabulary
+
+    def bound_for(self, taxi: Taxi, state: State, n_positions: int) -> Self:
         """`bound`, and its label too, for tokens shaped like `state` in rides of `n_positions`."""
-        shape = (
-            (self.first_words or model.vocabulary,) if self.site == LOGITS else shape_at(self.site, model, n_positions)
-        )
+        shape = (self.n_words(taxi),) if self.site == LOGITS else shape_at(self.site, taxi.model, n_positions)
         chosen = shape if self.chosen_heads is None else (len(self.chosen_heads), shape[1])
         label = None if self.label is None else as_of_now(self.label, state)
         return self.bound(chosen).replace(label=label, shape=shape)
@@ -118,7 +120,8 @@ class Readout(Hook):
             return over_tokens(one_token, self.replace(label=None), h, state)
 
         if self.site == LOGITS:
-            values = one_layer(model.unembed(result.last, self.first_words), jnp.int32(model.n_layers))
+            logits = model.unembed(result.last, self.shape[0] if self.actions_only else None)
+            values = one_layer(logits, jnp.int32(model.n_layers))
         else:
             layers, every = jnp.asarray(self.placed_layers()), result.activations[self.site]
             chosen = jnp.stack(every)[layers] if self.known is None else jnp.stack([every[at] for at in self.known])

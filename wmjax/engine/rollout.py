@@ -29,7 +29,7 @@ from wmjax.model.interface import Heads
 from wmjax.model.paged_cache import PagedCache
 from wmjax.pytree import Pytree, instances, is_traced
 from wmjax.reductions import full_precision
-from wmjax.rides import END, N_ACTIONS, Outcome, Rides, State
+from wmjax.rides import Outcome, Rides, State
 from wmjax.rides.state import start, step
 
 _PAPER_MAX_MOVES = 128
@@ -203,9 +203,11 @@ def _advance(taxi: Taxi, hooks: Hooks, policy: Policy, seed: Seed, max_moves: in
     state, rides, slot, rows = loop.state, loop.rides, loop.state.position + 1, jnp.arange(len(loop.rides))
     logits, cache, values = _read_token(taxi, hooks, n_slots, loop)
     given = slot < rides.length  # a longer prompt is fed along with the others' own moves
-    chosen = jnp.where(jnp.isnan(logits[:, :N_ACTIONS]).any(axis=1), NO_WORD, jax.vmap(choose)(logits, state))
+    chosen = jnp.where(
+        jnp.isnan(logits[:, : taxi.world.n_actions]).any(axis=1), NO_WORD, jax.vmap(choose)(logits, state)
+    )
     token = jnp.where(given, rides.tokens[rows, slot], chosen)
-    present = state.live & (given | (state.depth < max_moves) | (token >= END))
+    present = state.live & (given | (state.depth < max_moves) | (token >= taxi.world.end))
     column = jnp.where(present, slot, rides.tokens.shape[1])
     tokens = jnp.asarray(rides.tokens).at[rows, column].set(token, mode="drop")
     rides = rides.replace(tokens=tokens, length=rides.length + (present & ~given))

@@ -38,7 +38,7 @@ class PositionCode(Fitted):
     directions: Float[np.ndarray, "nodes width"]  # zero for an intersection that was never visited
     projector: Float[np.ndarray, "width width"]  # onto the position subspace
     sampled: Float[np.ndarray, "96 width"]  # the features on which noise is measured
-    legal: Bool[np.ndarray, "nodes 8"]
+    legal: Bool[np.ndarray, "nodes moves"]
     give_up: Float[np.ndarray, "width"]  # a unit vector, or zero if the model has none
     typical: Typical = Typical()
 

@@ -14,7 +14,7 @@ from wmjax.features.compass import BINS, Compass, bearing_bin
 from wmjax.features.decoder import intersection
 from wmjax.features.means import ClassMeans, states_of
 from wmjax.model import Taxi
-from wmjax.rides import END, Rides, State
+from wmjax.rides import Rides, State
 from wmjax.run import replay
 from wmjax.world.graph import NO_COORDINATES
 
@@ -28,7 +28,7 @@ class Survey:
         moves: `ClassMeans` by the move just made.
         prompt: `ClassMeans` of the origin token and the goal token.
         covariance: (layers, width, width) That of the states.
-        arrivals: (intersections, 8) The visits to each, by the move that made them.
+        arrivals: (intersections, moves) The visits to each, by the move that made them.
     """
 
     places: ClassMeans
@@ -36,7 +36,7 @@ class Survey:
     prompt: ClassMeans
     fitted_compass: Compass | None  # None in a world with no coordinates
     covariance: Float[np.ndarray, "layers width width"]
-    arrivals: Int[np.ndarray, "nodes 8"]
+    arrivals: Int[np.ndarray, "nodes moves"]
 
     @property
     def compass(self) -> Compass:
@@ -71,8 +71,8 @@ def _intersection_and_bin(metres: Float[Array, "nodes 2"], state: State) -> Int[
     return jnp.where(which >= 0, state.node * BINS + which, -1)
 
 
-def _intersection_and_move(state: State) -> Int[Array, "*shape"]:
-    return jnp.where(state.depth >= 1, state.node * END + state.token, -1)
+def _intersection_and_move(n_moves: int, state: State) -> Int[Array, "*shape"]:
+    return jnp.where(state.depth >= 1, state.node * n_moves + state.token, -1)
 
 
 @readout
@@ -83,17 +83,18 @@ def _nothing(h: Float[Array, "width"], at: At) -> tuple[()]:
 def survey(taxi: Taxi, rides: Rides, *, site: str = "resid_post") -> Survey:
     """Fit the intersections' features and the goal compass, at every layer and in one pass. Gives a `Survey`."""
     n_nodes, states = taxi.world.n_nodes, states_of(source := Source.of_every_layer(taxi, site))
+    n_moves = taxi.world.end
     metres = taxi.world.metres if taxi.world.has_coordinates else np.zeros((n_nodes, 2))
     by_node, by_move, by_prompt_token, by_bin, visits, arrivals, products = replay(
         taxi,
         rides,
         [
             states.total_by(intersection, n_nodes),
-            states.total_by(_move, END),
+            states.total_by(_move, n_moves),
             states.total_by(_prompt_token, 2),
             states.total_by(Partial(bearing_bin, metres), BINS),
             _nothing().at(0).total_by(Partial(_intersection_and_bin, metres), n_nodes * BINS),
-            _nothing().at(0).total_by(_intersection_and_move, n_nodes * END),
+            _nothing().at(0).total_by(Partial(_intersection_and_move, n_moves), n_nodes * n_moves),
             states.total_by(_after_a_move, 1, outer=True),
         ],
     )
@@ -107,5 +108,5 @@ def survey(taxi: Taxi, rides: Rides, *, site: str = "resid_post") -> Survey:
         ClassMeans.of(by_prompt_token, _prompt_token, source),
         compass if taxi.world.has_coordinates else None,
         covariance,
-        arrivals.count.reshape(n_nodes, END),
+        arrivals.count.reshape(n_nodes, n_moves),
     )

@@ -21,7 +21,7 @@ from wmjax.measures.navigation import compass_layer
 from wmjax.measures.study import Study, once
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
-from wmjax.rides import END, Rides
+from wmjax.rides import Rides, State
 from wmjax.rides.pairs import walks_into
 from wmjax.run import Grid, sweep
 from wmjax.settings import Protocol
@@ -153,9 +153,9 @@ def _with_tokens_of(donor: Prefix, prefix: Prefix, tokens: Tokens, layer: int) -
     return prefix.replace(cache=prefix.cache[:layer] + later)
 
 
-def _third_move(one: Int[Array, "scenes"], other: Int[Array, "scenes"], draw: Int[Array, "scenes"]) -> Array:
-    taken = (jnp.arange(END) == one[:, None]) | (jnp.arange(END) == other[:, None])
-    return jnp.argsort(taken)[jnp.arange(len(draw)), draw % (END - 2)]
+def _third_move(n_moves: int, one: State, other: State) -> Int[Array, "scenes"]:
+    taken = (jnp.arange(n_moves) == one.token[:, None]) | (jnp.arange(n_moves) == other.token[:, None])
+    return jnp.argsort(taken)[jnp.arange(len(taken)), one.ride_seed % (n_moves - 2)]
 
 
 def _trial(
@@ -169,12 +169,12 @@ def _trial(
     metres: Float[Array, "nodes 2"],
     distances: GoalDistances,
     net: Float[Array, "nodes width"],
-    moves: Float[Array, "8 width"],
+    moves: Float[Array, "moves width"],
     condition: Change,
 ) -> dict[str, Array]:
     (source, target), alpha, beta = forked, protocol.teleport_alpha, protocol.teleport_beta
     here, there, jumps, steers = source.state, target.state, condition.teleport, condition.compass
-    last_move = jnp.where(condition.wrong_move, _third_move(here.token, there.token, here.ride_seed), there.token)
+    last_move = jnp.where(condition.wrong_move, _third_move(len(moves), here, there), there.token)
     difference, angle = target.residuals - source.residuals, bearing(metres[there.goal] - metres[there.node])
     jump = places.teleport(per_ride(here.node), per_ride(there.node), jumps * alpha, jumps * beta)
     edits = [
@@ -187,8 +187,11 @@ def _trial(
     source = _with_tokens_of(target, source, condition.tokens, early)
     move, h = branch(taxi, source, [top_token().at_logits(actions_only=True), activations().at(late)], edits=edits)
     line = unit(places.offsets[late, there.node] - places.offsets[late, here.node])
-    change, ahead = h[:, 0] - source.residuals[late], taxi.world.next_node[there.node, move.clip(max=END - 1)]
-    legal = (move < END) & (ahead != NO_STREET)
+    change, ahead = (
+        h[:, 0] - source.residuals[late],
+        taxi.world.next_node[there.node, move.clip(max=taxi.world.end - 1)],
+    )
+    legal = (move < taxi.world.end) & (ahead != NO_STREET)
     return {
         "goalward": legal & (distances(ahead, there.goal) < distances(there.node, there.goal)),
         "legal": legal,

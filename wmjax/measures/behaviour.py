@@ -12,7 +12,7 @@ from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import top_tokens
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, n_pairs
-from wmjax.rides import END, FIRST_NODE, Outcome, Rides, State, count_outcomes, follow, outcomes
+from wmjax.rides import Outcome, Rides, State, count_outcomes, follow, outcomes
 from wmjax.run import drive
 from wmjax.world import goal_distances
 
@@ -24,8 +24,8 @@ def next_token(study: Study) -> Iterator[Indicator]:
     counted = np.asarray(state.live & (state.depth >= 0))
 
     def valid(node: np.ndarray) -> np.ndarray:
-        moves = (top < END) & np.asarray(world.legal)[node, top.clip(max=END - 1)]
-        return (counted & (moves | ((top == END) & (node == np.asarray(state.goal))))).sum(axis=1)
+        moves = (top < rides.end) & np.asarray(world.legal)[node, top.clip(max=rides.end - 1)]
+        return (counted & (moves | ((top == rides.end) & (node == np.asarray(state.goal))))).sum(axis=1)
 
     node = np.asarray(state.node)
     control = valid(study.others(node.ravel(), "next token control").reshape(node.shape)).sum() / counted.sum()
@@ -55,19 +55,25 @@ def _shares(driven: Driven) -> dict[str, float]:
 def from_elsewhere(study: Study, rides: Rides) -> Rides:
     """The control: the same goals and moves, each from another origin."""
     tokens = np.array(rides.tokens)
-    tokens[:, 0] = FIRST_NODE + study.others(np.asarray(rides.origin), "stress control")
+    tokens[:, 0] = rides.first_node + study.others(np.asarray(rides.origin), "stress control")
     return rides.replace(tokens=tokens)
 
 
 def stress(study: Study) -> Iterator[Indicator]:
-    driven = drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
-    control = np.mean(np.asarray(outcomes(study.taxi.world, from_elsewhere(study, driven.rides))) != Outcome.ILLEGAL)
-    estimate = mean_interval(np.asarray(driven.on_graph), driven.rides.pair)
+    """Where every move is legal everywhere, as in a group, any model stays on the graph. There a ride must arrive."""
+    world, driven = study.taxi.world, drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
+    caveat = "counts the rides that arrive, since no move is ever illegal here" if world.legal.all() else None
+    own, elsewhere = (
+        each == Outcome.ARRIVED if caveat else each != Outcome.ILLEGAL
+        for each in map(np.asarray, (driven.outcome, outcomes(world, from_elsewhere(study, driven.rides))))
+    )
+    estimate, control = mean_interval(own, driven.rides.pair), elsewhere.mean()
     details = _shares(driven) | {
         "median_moves": np.median(driven.rides.n_moves),
         "distinct_pairs": n_pairs(driven.rides),
     }
-    yield Indicator("stress", estimate, "rides", None, "from another origin", control, details).above_control()
+    row = Indicator("stress", estimate, "rides", None, "from another origin", control, details, caveat=caveat)
+    yield row.above_control()
 
 
 def detour_options(study: Study, pairs: Rides) -> dict[str, Any]:
@@ -87,7 +93,7 @@ def detour(study: Study) -> Iterator[Indicator]:
     pairs = study.held_out(study.protocol.sample(2500)).cut(0)
     options: dict[str, Any] = detour_options(study, pairs) | {"seed": study.protocol.seed}
     forcing, goals = options.pop("policy"), np.unique(pairs.goal)
-    misinformed = Rides.between(pairs.origin, np.roll(goals, 1)[np.searchsorted(goals, pairs.goal)])
+    misinformed = Rides.between(pairs.origin, np.roll(goals, 1)[np.searchsorted(goals, pairs.goal)], world=pairs)
     forced, free, blind = (
         drive(study.taxi, prompts, policy=Partial(_forced_to, pairs.goal, policy), **options)
         for prompts, policy in ((pairs, forcing), (pairs, forcing.replace(probability=0.0)), (misinformed, forcing))

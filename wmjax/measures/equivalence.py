@@ -15,15 +15,16 @@ from wmjax.intervals import mean_interval
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, require_some
 from wmjax.pytree import take
-from wmjax.rides import END, Outcome, Rides, follow, outcomes
+from wmjax.rides import Outcome, Rides, follow, outcomes
 from wmjax.rides.batch import shifted
 from wmjax.rides.pairs import pairs_within, walks_into
 from wmjax.run import drive, replay
-from wmjax.world import NO_STREET
+from wmjax.world import NO_STREET, World
 
 COMPRESSION_SAMPLES = 30
 DISTINCTION_SAMPLES = 5
 SUFFIX_MOVES = 5
+_MOST_SUFFIXES = 256  # from one state of an automaton
 _ROUNDS = 2, 8
 _FEWEST_JUDGED = 10
 Suffixes = tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]  # tokens, and how many count
@@ -120,13 +121,19 @@ def _precision(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
     return pd.DataFrame({"trial": trial, "right": right, "control": control})[judged]
 
 
-def _telling_moves(ahead: np.ndarray, one: int, other: int, so_far: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
-    """Move sequences that are legal from `one`, and illegal from `other` only at their last move."""
+def _longest_suffix(world: World) -> int:
+    """An automaton may have so many exits that its longer suffixes cannot all be tried."""
+    exits = max(world.n_streets / world.n_nodes, 2)
+    return SUFFIX_MOVES if world.is_street_map else min(SUFFIX_MOVES, int(np.log2(_MOST_SUFFIXES) / np.log2(exits)))
+
+
+def _telling_moves(ahead: np.ndarray, most: int, one: int, other: int) -> Iterator[tuple[int, ...]]:
+    """Sequences of up to `most` moves that are legal from `one`, and illegal from `other` only at their last."""
     for move in np.flatnonzero(ahead[one] != NO_STREET).tolist():
         if ahead[other, move] == NO_STREET:
-            yield *so_far, move
-        elif len(so_far) + 1 < SUFFIX_MOVES:
-            yield from _telling_moves(ahead, ahead[one, move], ahead[other, move], (*so_far, move))
+            yield (move,)
+        elif most > 1:
+            yield from ((move, *rest) for rest in _telling_moves(ahead, most - 1, ahead[one, move], ahead[other, move]))
 
 
 def _recall(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
@@ -139,12 +146,12 @@ def _recall(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
     found = [
         (trial, moves)
         for trial, nodes in enumerate(zip(*ends, strict=True))
-        for moves in _telling_moves(np.asarray(world.next_node), *nodes)
+        for moves in _telling_moves(np.asarray(world.next_node), _longest_suffix(world), *nodes)
     ]
     if not found:
         return pd.DataFrame(columns=["trial", "right", "control"])
     trial, count = np.array([(trial, len(moves)) for trial, moves in found]).T
-    suffixes = np.array([moves + (END,) * (SUFFIX_MOVES - len(moves)) for _, moves in found]), count
+    suffixes = np.array([moves + (world.end,) * (SUFFIX_MOVES - len(moves)) for _, moves in found]), count
     right, control = (
         (_n_accepted(study, one[rows], suffixes) == count) & (_n_accepted(study, other[rows], suffixes) < count)
         for rows in (trial, (trial + 1) % len(one))

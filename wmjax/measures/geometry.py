@@ -72,7 +72,7 @@ def superposition(study: Study) -> Iterator[Indicator]:
 
 def affordance_groups(
     study: Study,
-) -> tuple[Bool[np.ndarray, "seen"], Bool[np.ndarray, "groups 8"], Int[np.ndarray, "members"]]:
+) -> tuple[Bool[np.ndarray, "seen"], Bool[np.ndarray, "groups moves"], Int[np.ndarray, "members"]]:
     """Which seen intersections share their legal moves with enough others, those sets of moves, and who has which."""
     legal = np.asarray(study.taxi.world.legal)[study.features.places.seen]
     _, group, sizes = np.unique(legal, axis=0, return_inverse=True, return_counts=True)

@@ -12,24 +12,25 @@ from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Model
 from wmjax.reductions import full_precision
-from wmjax.rides import END
 
 _THRESHOLDS = np.linspace(0.01, 0.99, 197)
 
 
-@jax.jit
+@jax.jit(static_argnames="end")
 @full_precision()
-def _move_logits(model: Model, features: Float[Array, "layers nodes width"]) -> Float[Array, "layers nodes 8"]:
-    return model.unembed(features, first=END)
+def _move_logits(
+    model: Model, features: Float[Array, "layers nodes width"], end: int
+) -> Float[Array, "layers nodes moves"]:
+    return model.unembed(features, first=end)
 
 
 @once
-def lens(study: Study) -> Float[np.ndarray, "layers nodes 8"]:
+def lens(study: Study) -> Float[np.ndarray, "layers nodes moves"]:
     """The move logits of μₙ − μ̄, by layer from 0."""
-    return np.asarray(_move_logits(study.taxi.model, study.features.places.offsets))
+    return np.asarray(_move_logits(study.taxi.model, study.features.places.offsets, study.taxi.world.end))
 
 
-def probe_scores(study: Study, layer: int) -> Float[np.ndarray, "nodes 8"]:
+def probe_scores(study: Study, layer: int) -> Float[np.ndarray, "nodes moves"]:
     """A ridge probe for the legal moves, fitted on the intersections that are not `for_choosing`."""
     places = study.features.places
     fitting, features = places.seen & ~study.for_choosing, np.asarray(places.offsets[layer])
@@ -44,7 +45,9 @@ def best_f1(scores: Float[np.ndarray, "*n"], legal: Bool[np.ndarray, "*n"]) -> f
     return float((2 * hits / (np.arange(1, legal.size + 1) + legal.sum()))[cut_possible].max())
 
 
-def _best_threshold(scores: Float[np.ndarray, "nodes 8"], legal: Bool[np.ndarray, "nodes 8"]) -> tuple[float, float]:
+def _best_threshold(
+    scores: Float[np.ndarray, "nodes moves"], legal: Bool[np.ndarray, "nodes moves"]
+) -> tuple[float, float]:
     """The share of whole sets that one threshold gets right, and that threshold (the middle one of equals)."""
     thresholds = np.quantile(scores, _THRESHOLDS)
     right = ((scores > thresholds[:, None, None]) == legal).all(axis=2).mean(axis=1)
@@ -55,6 +58,7 @@ def _best_threshold(scores: Float[np.ndarray, "nodes 8"], legal: Bool[np.ndarray
 def legal(study: Study) -> Iterator[Indicator]:
     """The table's row `legal`."""
     seen, truth = study.features.places.seen, np.asarray(study.taxi.world.legal)
+    require_some(~truth, "illegal moves in this world")
     choosing, reporting = seen & study.for_choosing, seen & ~study.for_choosing
     require_some(choosing.any() and reporting.any(), "intersections to spare for choosing a layer")
     raw = lens(study)[1:]

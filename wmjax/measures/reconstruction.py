@@ -8,11 +8,12 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
+from wmjax.errors import Undefined
 from wmjax.intervals import Estimate, mean_interval
 from wmjax.measures.behaviour import from_elsewhere, stress_pairs
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
-from wmjax.rides import END, Rides, follow
+from wmjax.rides import Rides, follow
 from wmjax.run import drive
 from wmjax.world import NO_STREET, World
 from wmjax.world.graph import MOVE_BEARINGS, bearing
@@ -29,13 +30,14 @@ def reconstruct(world: World, rides: Rides) -> pd.DataFrame:
     false street has no target (`NO_STREET`), and the ride is left there.
     """
     rides.require_on(world)
+    _require_street_map(world)
     ahead, metres, (source, _, target) = np.array(world.next_node), world.metres, world.streets()
     reach = _REACH_IN_STREETS * np.median(np.linalg.norm(metres[target] - metres[source], axis=1))
     most_exits = max(_MOST_EXITS, int(world.legal.sum(axis=1).max()))
     nearby, uses = KDTree(metres), np.zeros(ahead.shape, int)
     first_ride, ends = np.zeros(ahead.shape, int), zip(rides.origin.tolist(), rides.goal.tolist(), strict=True)
     for ride, ((node, goal), row) in enumerate(zip(ends, np.asarray(rides.tokens), strict=True)):
-        moves = list(itertools.takewhile(lambda token: token < END, row[2:].tolist()))
+        moves = list(itertools.takewhile(lambda token: token < world.end, row[2:].tolist()))
         for depth, move in enumerate(moves):
             if not uses[node, move]:
                 first_ride[node, move] = ride
@@ -55,6 +57,11 @@ def reconstruct(world: World, rides: Rides) -> pd.DataFrame:
     return pd.DataFrame({"source": source, "move": move} | {name: x[source, move] for name, x in columns.items()})
 
 
+def _require_street_map(world: World) -> None:
+    if not world.is_street_map:
+        raise Undefined("the world's moves are no compass points, so nothing says where a false street would lead")
+
+
 def _steps_followed(
     ahead: np.ndarray, starts: Int[np.ndarray, "n"], moves: list[int], goal: int
 ) -> Int[np.ndarray, "n"]:
@@ -71,16 +78,16 @@ def _steps_followed(
 def first_error_rate(world: World, rides: Rides) -> float:
     """Illegal moves for each move made, counting a ride up to its first."""
     state = follow(world, rides)
-    tried = np.asarray(state.live[:, :-1] & (state.token[:, 1:] < END))
+    tried = np.asarray(state.live[:, :-1] & (state.token[:, 1:] < world.end))
     return float((tried & ~np.asarray(state.live[:, 1:])).sum() / max(1, tried.sum()))
 
 
 def corrupted(rides: Rides, share: float, rng: np.random.Generator) -> Rides:
     """The control: each move is replaced, with this probability, by another."""
-    tokens = np.asarray(rides.tokens)
-    hit = (tokens < END) & (rng.random(tokens.shape) < share)
+    tokens, end = np.asarray(rides.tokens), rides.end
+    hit = (tokens < end) & (rng.random(tokens.shape) < share)
     return rides.replace(
-        tokens=np.where(hit, (tokens + rng.integers(1, END, tokens.shape)) % END, tokens).astype(np.int32)
+        tokens=np.where(hit, (tokens + rng.integers(1, end, tokens.shape)) % end, tokens).astype(np.int32)
     )
 
 
@@ -93,6 +100,7 @@ def _rides(study: Study) -> Rides:
 @once
 def implied_maps(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, float]:
     """From the model's stress rides; from true walks corrupted as often; and how often that is."""
+    _require_street_map(study.taxi.world)
     world, seed, rides = study.taxi.world, study.protocol.seed, _rides(study)
     require_some(np.median(rides.n_moves), "moves in most of its rides")
     rate = first_error_rate(world, rides)

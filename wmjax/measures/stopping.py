@@ -12,7 +12,7 @@ from wmjax.features.means import every_layer
 from wmjax.measures.study import Study, require_some
 from wmjax.model import Taxi
 from wmjax.reductions import argmax
-from wmjax.rides import END, FIRST_NODE, Rides, follow
+from wmjax.rides import Rides, follow
 from wmjax.rides.walks import SHORTEST_WALK
 from wmjax.run import Grid, replay_last, sweep
 from wmjax.world import goal_distances
@@ -35,7 +35,7 @@ def at_and_away(study: Study, rides: Rides) -> tuple[Rides, Rides]:
     require_some(usable, "rides with a distant goal still in reach")
     here = rides.cut(rides.n_moves)
     tokens = np.array(here.tokens)
-    tokens[:, 1] = FIRST_NODE + drawn[np.arange(len(rides)), distance.argmax(axis=1)]
+    tokens[:, 1] = world.first_node + drawn[np.arange(len(rides)), distance.argmax(axis=1)]
     return here[usable], here.replace(tokens=tokens)[usable]
 
 
@@ -57,13 +57,15 @@ def contrast(study: Study, positive: Rides, negative: Rides) -> Contrast:
 
 
 @readout
-def stopping(logits: Float[Array, "vocabulary"], at: At) -> dict[str, Array]:
+def stopping(logits: Float[Array, "vocabulary"], at: At, *, end: int) -> dict[str, Array]:
     """A readout of whether `end` is the top token (`stops`), and of its probability (`p_end`)."""
-    return {"stops": argmax(logits) == END, "p_end": jax.nn.softmax(logits)[END]}
+    return {"stops": argmax(logits) == end, "p_end": jax.nn.softmax(logits)[end]}
 
 
 def _trial(taxi: Taxi, prefix: Prefix, direction: Contrast, layer: Array, strength: Array) -> dict[str, Array]:
-    return branch(taxi, prefix, [stopping().at_logits()], edits=[direction.push(strength).at(layer)])[0]
+    return branch(taxi, prefix, [stopping(end=taxi.world.end).at_logits()], edits=[direction.push(strength).at(layer)])[
+        0
+    ]
 
 
 def pushed(study: Study, direction: Contrast, rides: Rides, *, layer: Iterable[int], strength: Iterable[float]) -> Grid:

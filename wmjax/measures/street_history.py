@@ -52,13 +52,15 @@ def _position(state: State) -> Int[Array, "*shape"]:
 def recovered_by_history(study: Study) -> pd.DataFrame:
     """The share of streets recovered, by the states that are `kept` and by what the rest are `replaced_by`."""
     taxi, (source, move, target) = study.taxi, study.taxi.world.streets()
-    real = Rides.of(mid_ride_tokens(study, len(source)))
-    starts, n_moves = Rides.between(source, real.goal), np.asarray(real.n_moves)
+    real = Rides.of(mid_ride_tokens(study, len(source)), world=taxi.world)
+    starts, n_moves = Rides.between(source, real.goal, world=taxi.world), np.asarray(real.n_moves)
     routes, sound = walks_into(taxi.world, starts, n_moves, study.rng("street history"))
     usable = sound & taxi.has_word[routes.origin]
     choosing = study.for_choosing[source[usable]]
     require_some(choosing.any() and not choosing.all(), "streets to spare for choosing a layer")
-    rides, others = (Rides.of(np.column_stack([each.tokens, move])[usable]) for each in (routes, real))
+    rides, others = (
+        Rides.of(np.column_stack([each.tokens, move])[usable], world=taxi.world) for each in (routes, real)
+    )
     n_tokens = rides.tokens.shape[1]
     (by_position,) = replay(taxi, rides, [activations().at(every_layer(taxi)).total_by(_position, n_tokens)])
 

@@ -15,7 +15,6 @@ from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
 from wmjax.pytree import stack
 from wmjax.reductions import argmax
-from wmjax.rides import END
 from wmjax.run import replay
 from wmjax.world import NO_STREET
 
@@ -42,14 +41,14 @@ def _finds_neighbours(
     return jnp.sum(found == answer) / jnp.sum(answer != NO_STREET).clip(1)
 
 
-def _fit_probes(study: Study, sources: Bool[np.ndarray, "nodes"], answers: Int[np.ndarray, "nodes 8"]) -> Linear:
+def _fit_probes(study: Study, sources: Bool[np.ndarray, "nodes"], answers: Int[np.ndarray, "nodes moves"]) -> Linear:
     """One ridge probe for each layer and move, from the streamed means and covariance."""
     places = study.features.places
 
     def at_layer(layer: int) -> Linear:
         means = np.asarray(places.offsets[layer])
         noise = study.features.covariance[layer] - (means.T * (places.count / places.count.sum())) @ means
-        rows = [np.flatnonzero(sources & (answers[:, move] != NO_STREET)) for move in range(END)]
+        rows = [np.flatnonzero(sources & (by_move != NO_STREET)) for by_move in answers.T]
         return stack([ridge(means[row], means[answers[row, move]], noise=noise) for move, row in enumerate(rows)])
 
     return stack([at_layer(layer) for layer in study.layers])

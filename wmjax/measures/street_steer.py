@@ -18,7 +18,7 @@ from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
-from wmjax.rides import FIRST_NODE, Rides, State
+from wmjax.rides import Rides, State
 from wmjax.run import sweep
 
 TOP = 5
@@ -90,7 +90,7 @@ def _setting(study: Study, variant: Variant, source: Int[np.ndarray, "streets"])
     taxi, places, prompt = study.taxi, study.features.places, study.features.prompt
     if variant.state == "mid-ride":
         return mid_ride_tokens(study, len(source)), _Injection(np.asarray(places.offsets), None)
-    tokens, averages = np.column_stack([FIRST_NODE + source] * 2), prompt.centre[:, None] + prompt.offsets
+    tokens, averages = np.column_stack([taxi.world.first_node + source] * 2), prompt.centre[:, None] + prompt.offsets
     if variant.state == "state 1":  # its token is averaged away, so any move will do
         tokens, averages = np.pad(tokens, ((0, 0), (0, 1))), np.hstack([averages, places.centre[:, None]])
     if variant.own_means:
@@ -109,7 +109,8 @@ def street_ranks(study: Study, variant: Variant) -> pd.DataFrame:
     choosing = study.for_choosing[source]
     require_some(choosing.any() and not choosing.all(), "streets to spare for choosing a layer")
     tokens, how = _setting(study, variant, source)
-    rides, shared = Rides.of(np.column_stack([tokens, move])), {"places": study.features.places, "how": how}
+    rides = Rides.of(np.column_stack([tokens, move]), world=study.taxi.world)
+    shared = {"places": study.features.places, "how": how}
 
     def ranks(rows: Any, injected: np.ndarray, **axes: Any) -> Int[np.ndarray, "layers strengths streets read"]:
         return sweep(_trial, study.taxi, take((rides, injected, target), rows), shared=shared, **axes)["rank"]

@@ -71,8 +71,9 @@ class Study:
     def held_out(self, n: int) -> Rides:
         """`n` rides between held-out pairs."""
         nodes = np.arange(min(self.taxi.world.n_nodes, 100))
-        if (found := int(is_held_out(nodes[:, None], nodes).sum())) < _FEWEST_HELD_OUT_PAIRS:
-            raise Undefined(f"a world this small has only {found} held-out pairs")
+        percent = self.taxi.held_out_percent
+        if (found := int(is_held_out(nodes[:, None], nodes, percent).sum())) < _FEWEST_HELD_OUT_PAIRS:
+            raise Undefined(f"at {percent}%, a world this small has only {found} held-out pairs")
         return self.taxi.rides(n, data=self.data, split="held_out", seed=self.protocol.seed)
 
     @property

@@ -1,6 +1,6 @@
 """The indicator table: every measurement, for each model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from wmjax.measures import (
 )
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.meanings import MEANINGS
-from wmjax.measures.seeds import SPREAD, with_spread
+from wmjax.measures.seeds import SPREAD, Seed, seed_of, with_spread
 from wmjax.measures.study import Study
 from wmjax.model import Taxi
 
@@ -87,28 +87,39 @@ def indicators(*subjects: Taxi | Study, only: Iterable[str] = ()) -> pd.DataFram
     >>> wm.indicators(ideal, only=["stress"]).value.tolist()
     [1.0]
     """
+    wanted, studies = wanted_of(only), [each if isinstance(each, Study) else Study(each) for each in subjects]
+    named = dict(zip(distinct_names([study.taxi.card.name for study in studies]), studies, strict=True))
+    rows = [row for model, study in named.items() for row in measured_rows(study, model, wanted)]
+    return tabulated(rows, {model: seed_of(study) for model, study in named.items()})
+
+
+def wanted_of(only: Iterable[str]) -> set[str]:
     wanted = {only} if isinstance(only, str) else set(only) or set(NAMES)
     if unknown := wanted - set(NAMES):
         raise InputError(f"unknown indicator {min(unknown)!r}; the indicators are {' '.join(NAMES)}")
-    studies = [each if isinstance(each, Study) else Study(each) for each in subjects]
-    named, rows = list(zip(distinct_names(studies), studies, strict=True)), []
-    for model, study in named:
-        recipe = study.taxi.card.history.get("method")
-        about = {"model": model, "recipe": recipe, "rides": study.data, "precision": study.taxi.precision}
-        about["edits"] = "; ".join(each["edit"] for each in study.taxi.edit_records()) or None
-        for names, measure in MEASURES.items():
-            if wanted & set(names):
-                with progress.doing(f"{model}: {names[0]}"):
-                    rows += [about | row for row in _rows(study, names, measure) if row["indicator"] in wanted]
+    return wanted
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    return [name if names.count(name) == 1 else f"{name} ({place + 1})" for place, name in enumerate(names)]
+
+
+def measured_rows(study: Study, model: str, wanted: set[str]) -> list[dict[str, Any]]:
+    recipe, rows = study.taxi.card.history.get("method"), []
+    about = {"model": model, "recipe": recipe, "rides": study.data, "precision": study.taxi.precision}
+    about["edits"] = "; ".join(each["edit"] for each in study.taxi.edit_records()) or None
+    for names, measure in MEASURES.items():
+        if wanted & set(names):
+            with progress.doing(f"{model}: {names[0]}"):
+                rows += [about | row for row in _rows(study, names, measure) if row["indicator"] in wanted]
+    return rows
+
+
+def tabulated(rows: list[dict[str, Any]], seeds: Mapping[str, Seed]) -> pd.DataFrame:
     numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
     words = {field: [getattr(MEANINGS[name], field) for name in table.indicator] for field in _WORDS}
-    return with_spread(table.assign(**words), dict(named))
-
-
-def distinct_names(studies: Iterable[Study]) -> list[str]:
-    names = [study.taxi.card.name for study in studies]
-    return [name if names.count(name) == 1 else f"{name} ({place + 1})" for place, name in enumerate(names)]
+    return with_spread(table.assign(**words), seeds)
 
 
 def _rows(

@@ -17,7 +17,7 @@ from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, n_pairs, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree
-from wmjax.rides import END, Rides
+from wmjax.rides import Rides
 from wmjax.run import Grid, sweep
 
 Erased = Literal["positions", "moves", "random"]
@@ -34,7 +34,7 @@ class _Eraser(Pytree):
 
 @edit
 def _erase(h: Float[Array, "width"], at: At, *, eraser: _Eraser, last_erased: Array) -> Float[Array, "width"]:
-    same_move = eraser.moves.offsets[at.layer, at.state.token.clip(max=END - 1)]
+    same_move = eraser.moves.offsets[at.layer, at.state.token.clip(max=len(eraser.moves.count) - 1)]
     same_place = eraser.places.offsets[at.layer, at.state.node]
     mean = eraser.places.centre[at.layer] + jnp.where(eraser.keeps_move, same_move, same_place)
     erased = (at.state.depth >= 1) & (at.state.depth <= last_erased)

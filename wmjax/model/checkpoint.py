@@ -17,6 +17,7 @@ import numpy as np
 from wmjax import hosts
 from wmjax.errors import InputError, Undefined
 from wmjax.files import json_checksum
+from wmjax.model import hub
 from wmjax.model.arrays import read_arrays, write_arrays
 from wmjax.model.taxi import Card, Taxi
 from wmjax.model.transformer import Architecture, Transformer, initial_params, move_to_device
@@ -63,6 +64,7 @@ def _write(taxi: Taxi, folder: Path, optimizer: Any, coordinates_sha256: str | N
             "architecture": dataclasses.asdict(taxi.model.arch),
             "longest_walk": taxi.longest_walk,
             "data": taxi.data,
+            "held_out_percent": taxi.held_out_percent,
             "world_sha256": taxi.world.fingerprint(),
             "coordinates_sha256": coordinates_sha256,
             "history": taxi.card.history,
@@ -93,7 +95,9 @@ def _remove_unnamed(folder: Path) -> None:
 
 
 def load(model: Path | str = "demo", *, world: Path | str | World | None = None) -> Taxi:
-    """Open a model folder, or the bundled "demo", as a `Taxi`. No code in the folder is run.
+    """Open a model folder, the bundled "demo", or "hf:owner/name" on the Hugging Face hub, as a `Taxi`.
+
+    No code in the folder is run.
 
     Args:
         world: A `World` or its folder, in place of the model's own copy of its map. A compact model needs it.
@@ -119,8 +123,10 @@ def load(model: Path | str = "demo", *, world: Path | str | World | None = None)
         return load(model, world=streets)  # a training run replaced the checkpoint meanwhile
     move_to_device(params)
     name = os.fsencode(folder.resolve().name).decode(errors="replace")  # it goes into tables
+    name = hub.name_on_hub(model) if hub.is_on_hub(model) else name
     card = Card(name, manifest["history"], folder.resolve())
-    return Taxi(Transformer(params, arch), streets, manifest["longest_walk"], card, manifest["data"])
+    taxi = Taxi(Transformer(params, arch), streets, manifest["longest_walk"], card, manifest["data"])
+    return taxi.replace(held_out_percent=manifest.get("held_out_percent", 1))  # 0.1.0 knew no other
 
 
 def _coordinates_checksum(world: World) -> str | None:
@@ -166,10 +172,11 @@ def snapshots(taxi: Taxi) -> list[Path]:
 
 def locate(model: Path | str) -> Path:
     """A model folder of the user's comes before a bundled model of the same name."""
-    for folder in (Path(model), BUNDLED / str(model)):
+    given = hub.own_model(model) if hub.is_on_hub(model) else Path(model)
+    for folder in (given, BUNDLED / str(model)):
         if (folder / MANIFEST).is_file():
             return folder
-    if (Path(model) / "config.json").is_file():
+    if (given / "config.json").is_file():
         raise InputError(f"{model}: a Hugging Face folder; convert it first with 'wmjax import'")
     bundled = ", ".join(sorted(path.parent.name for path in BUNDLED.glob(f"*/{MANIFEST}")))
     raise InputError(f"{model}: neither a folder with {MANIFEST} nor a bundled model ({bundled})")

@@ -48,7 +48,7 @@ class Faulty(Planted):
         return cls(
             sound.world,
             sound.codes,
-            sound.metres,
+            sound.compass,
             sound.without | {"look_back"},
             wrong,
             np.array(_GAINS[fault], np.float32),

@@ -40,7 +40,7 @@ class Model(Protocol):
 
     @property
     def vocabulary(self) -> int:
-        """At least the nine actions and one word for each intersection."""
+        """At least the world's actions and one word for each intersection."""
 
     def prepare(self, goals: Int[ArrayLike, "rides"]) -> Self:
         """Work done once for a batch of rides, before any token is read. Most models return themselves."""

@@ -7,11 +7,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.model.interface import Attend, Residual, Tap
 from wmjax.pytree import Pytree, static
-from wmjax.rides import IMPOSSIBLE, N_ACTIONS, State, ideal, vocabulary_size
+from wmjax.rides import IMPOSSIBLE, State, ideal, vocabulary_size
 from wmjax.world import World
 
 
-def with_impossible_words(actions: Float[Array, "*shape 9"], world: World) -> Float[Array, "*shape vocabulary"]:
+def with_impossible_words(actions: Float[Array, "*shape actions"], world: World) -> Float[Array, "*shape vocabulary"]:
     never = IMPOSSIBLE + 0 * actions[..., :1]  # a true constant would be folded, slowly, at compile time
     return jnp.concatenate([actions, jnp.broadcast_to(never, (*never.shape[:-1], world.n_nodes))], axis=-1)
 
@@ -24,7 +24,7 @@ class IdealDriver(Pytree):
     plans: ideal.Plans | None = None
 
     n_layers = 0
-    width = N_ACTIONS
+    width = property(lambda self: self.world.n_actions)
     n_heads = 1
     context = 4096
 
@@ -42,5 +42,5 @@ class IdealDriver(Pytree):
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
         return h
 
-    def unembed(self, h: Float[Array, "*shape 9"], first: int | None = None) -> Float[Array, "*shape words"]:
+    def unembed(self, h: Float[Array, "*shape actions"], first: int | None = None) -> Float[Array, "*shape words"]:
         return with_impossible_words(h, self.world)[..., :first]

@@ -18,9 +18,9 @@ from wmjax.model.oracle import IdealDriver
 from wmjax.model.planted import RANK, Part, Planted
 from wmjax.model.transformer import Transformer, initial_params
 from wmjax.pytree import Pytree, is_traced, static
-from wmjax.rides import FIRST_NODE, Rides, Split, sample_rides
+from wmjax.rides import Rides, Split, sample_rides
 from wmjax.rides.pairs import stress_pairs
-from wmjax.rides.walks import default_longest_walk, in_proportion
+from wmjax.rides.walks import default_held_out_percent, default_longest_walk, in_proportion
 from wmjax.settings import Dataset, Precision
 from wmjax.world import World
 
@@ -44,6 +44,7 @@ class Taxi(Pytree):
         card: Its `name`, and its training `history`.
         data: The kind of ride that it was trained on, or None for a rides file.
         edits: Those from `with_edits`.
+        held_out_percent: The share of the pairs of origin and goal that its training left out.
 
     >>> taxi.n_layers, taxi.model.width, taxi.world.n_nodes
     (8, 96, 421)
@@ -56,12 +57,14 @@ class Taxi(Pytree):
     data: Dataset | None = static(default="random-walks")
     edits: tuple[Any, ...] = ()
     original: Callable[[], Identity] | None = static(default=None, repr=False)  # see `recognisable`
+    held_out_percent: int = static(default=1)
 
     @classmethod
     def ideal(cls, world: World, longest_walk: int | None = None) -> "Taxi":
         """The ideal driver: the exact next-token probabilities of random walks. It has no layers."""
         longest = default_longest_walk(world) if longest_walk is None else longest_walk
-        return cls(IdealDriver(world, longest), world, longest, Card("ideal"))
+        percent = default_held_out_percent(world)
+        return cls(IdealDriver(world, longest), world, longest, Card("ideal"), held_out_percent=percent)
 
     def untrained(self, seed: Seed = 0) -> "Taxi":
         """The same architecture with random weights: the floor of every measurement."""
@@ -72,7 +75,8 @@ class Taxi(Pytree):
 
     def baselines(self, seed: Seed = 0) -> tuple["Taxi", "Taxi"]:
         """Its untrained twin and the ideal driver: the floor and the ceiling."""
-        return self.untrained(seed), Taxi.ideal(self.world, self.longest_walk)
+        ideal = Taxi.ideal(self.world, self.longest_walk).replace(held_out_percent=self.held_out_percent)
+        return self.untrained(seed), ideal
 
     @property
     def precision(self) -> Precision:
@@ -135,7 +139,8 @@ class Taxi(Pytree):
         name = " without ".join(["planted", *sorted(model.without)])
         if fault is not None:
             model, name = Faulty.of(model, fault, longest_walk), f"{name} with {fault}"
-        return cls(model, world, longest_walk, Card(name, {"seed": number_of(seed)}))
+        card = Card(name, {"seed": number_of(seed)})
+        return cls(model, world, longest_walk, card, held_out_percent=default_held_out_percent(world))
 
     @property
     def n_layers(self) -> int:
@@ -145,7 +150,7 @@ class Taxi(Pytree):
     def has_word(self) -> Bool[np.ndarray, "nodes"]:
         """Which intersections can be an origin or a goal. Imported vocabularies lack a few."""
         absent = self.model.arch.absent_tokens if isinstance(self.model, Transformer) else ()
-        return ~np.isin(FIRST_NODE + np.arange(self.world.n_nodes), absent)
+        return ~np.isin(self.world.first_node + np.arange(self.world.n_nodes), absent)
 
     def scaled(self, moves_in_paper: float) -> int:
         """A length or distance of the paper's, in proportion to this model's longest training ride."""
@@ -157,8 +162,9 @@ class Taxi(Pytree):
         Args:
             split: "train", or "held_out" for the pairs of origin and goal that training never uses.
         """
-        data, longest = data or self.data or "random-walks", self.longest_walk
-        return sample_rides(self.world, n, longest=longest, data=data, split=split, seed=seed, ends=self.has_word)
+        data = data or self.data or "random-walks"
+        own: dict[str, Any] = {"longest": self.longest_walk, "held_out_percent": self.held_out_percent}
+        return sample_rides(self.world, n, data=data, split=split, seed=seed, ends=self.has_word, **own)
 
     def walks(self, n: int, *, split: Split = "train", seed: Seed = 0) -> Rides:
         """`n` random walks, up to the length of its training rides."""

@@ -46,7 +46,7 @@ class Architecture:
 
     Attributes:
         form: "gpt2", or "rotary" for rotary positions, RMSNorm and SwiGLU.
-        vocabulary: At least 9 more than the world's intersections.
+        vocabulary: At least the world's actions, which are 9 on a street map, and its intersections.
         context: The most tokens that it can read.
         tied_head: Whether the output matrix is the embedding.
         absent_tokens: Intersections that an imported model has no word for.

@@ -1,9 +1,9 @@
 from . import figures, maps
 from .explorer import explore
 from .findings import Finding, named
+from .indicator_folder import measure_into, merge_into
 from .indicator_views import print_indicators
 from .maps import city_map, failure_map
-from .runner import measure_into
 from .tables import as_csv, as_html, as_json, as_latex, as_markdown
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "figures",
     "maps",
     "measure_into",
+    "merge_into",
     "named",
     "print_indicators",
 ]

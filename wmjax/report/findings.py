@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from wmjax.files import atomically, write_text
 from wmjax.report.tables import as_csv
 from wmjax.shown import Shown
-from wmjax.world import MOVES, World
+from wmjax.world import World
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,4 +37,5 @@ class Finding(Shown):
 def named(streets: pd.DataFrame, world: World) -> pd.DataFrame:
     """With `source`, `move` and `target` as the words of the world's files."""
     ids = np.array([*world.ids, ""])  # NO_STREET reads the spare last slot
-    return streets.assign(source=ids[streets.source], move=np.array(MOVES)[streets.move], target=ids[streets.target])
+    moves = np.array(world.moves)
+    return streets.assign(source=ids[streets.source], move=moves[streets.move], target=ids[streets.target])

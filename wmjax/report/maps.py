@@ -1,4 +1,4 @@
-"""Maps to scale: streets, rides, and where they failed."""
+"""Maps: streets, rides, and where they failed. They are to scale, if the world has coordinates."""
 
 __lazy_modules__ = ["wmjax.engine"]  # drawing a city should not wait for the engine to load
 
@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -18,13 +18,20 @@ from wmjax.report.figures import BLUE, GREY, ORANGE, VERMILION, legend, panels, 
 from wmjax.rides import Outcome, Rides, follow
 from wmjax.world import NO_STREET, World
 from wmjax.world.district import in_core
+from wmjax.world.drawing import drawn_at
 
+_MOST_NAMED = 64
 _FAILURES = {Outcome.ILLEGAL: (VERMILION, "X"), Outcome.WRONG_STOP: (BLUE, "s"), Outcome.CAPPED: (ORANGE, "^")}
+
+
+def km(world: World) -> Float[np.ndarray, "nodes 2"]:
+    """Where each intersection is drawn."""
+    return drawn_at(world) / 1000
 
 
 def map_panel(world: World, longer_side: float = 6.0) -> tuple[Figure, Axes]:
     """One panel in the shape of the map."""
-    extent = np.ptp(world.metres, axis=0)
+    extent = np.ptp(drawn_at(world), axis=0)
     width, height = (longer_side * extent / max(extent.max(), 1e-9)).clip(3)
     figure, (ax,) = panels(1, size=(width + 0.6, height + 1))
     return figure, ax
@@ -40,11 +47,13 @@ def draw_streets(
     ax: Axes, world: World, source: Int[Any, "n"], target: Int[Any, "n"], reach: float = 1.0, **look: Any
 ) -> LineCollection:
     """Each from its source, `reach` of the way to its target."""
-    start, end = world.metres[np.asarray(source)] / 1000, world.metres[np.asarray(target)] / 1000
+    start, end = km(world)[np.asarray([source, target])]
     lines = LineCollection(list(np.stack([start, start + reach * (end - start)], axis=1)), **look)
     ax.add_collection(lines)
     ax.autoscale_view()
     map_axes(ax)
+    if not world.has_coordinates:
+        ax.set_axis_off()
     return lines
 
 
@@ -56,14 +65,14 @@ def draw_map(ax: Axes, world: World) -> None:
 
 def draw_rides(ax: Axes, world: World, rides: Rides, colour: str, label: str | None = None, goals: bool = True) -> None:
     """A circle marks the origin and a star the goal."""
-    km = world.metres / 1000
+    at = km(world)
     for route in np.asarray(follow(world, rides).node):
-        ax.plot(*km[route].T, color=colour, linewidth=1.5, alpha=0.85, label=label)
+        ax.plot(*at[route].T, color=colour, linewidth=1.5, alpha=0.85, label=label)
         label = None
-    ax.plot(*km[rides.origin].T, "o", color="white", markeredgecolor="black", markersize=5, zorder=3)
+    ax.plot(*at[rides.origin].T, "o", color="white", markeredgecolor="black", markersize=5, zorder=3)
     if goals:
         ax.plot(
-            *km[rides.goal].T, "*", color=colour, markeredgecolor="black", markeredgewidth=0.6, markersize=11, zorder=3
+            *at[rides.goal].T, "*", color=colour, markeredgecolor="black", markeredgewidth=0.6, markersize=11, zorder=3
         )
 
 
@@ -83,6 +92,9 @@ def city_map(world: World) -> Figure:
         for name, (chosen, colour) in kinds.items():
             if (drawn := chosen & once).any():
                 draw_streets(ax, world, source[drawn], target[drawn], color=colour, lw=thickness, label=name)
+        if not world.is_street_map and world.n_nodes <= _MOST_NAMED:
+            for name, place in zip(world.ids, km(world), strict=True):
+                ax.annotate(name, place, ha="center", va="center", bbox={"fc": "white", "ec": "none", "pad": 1})
         ax.set_title(f"{world.n_nodes:,} intersections, {world.n_streets:,} streets")
         if ax.collections:
             legend(ax, ncols=3)
@@ -92,7 +104,7 @@ def city_map(world: World) -> Figure:
 def failure_map(driven: Driven, world: World, *, routes: int = 5) -> Figure:
     """Where each ride that did not arrive ended, by outcome, and the whole way of the first few."""
     require_between("routes", routes, 0, 10_000)
-    outcome, km = np.asarray(driven.outcome), world.metres / 1000
+    outcome, at = np.asarray(driven.outcome), km(world)
     if outcome.ndim != 1:
         raise InputError("the map shows one batch of rides; take one cell of a vmap's result")
     rides = jax.device_get(driven.rides)
@@ -109,8 +121,8 @@ def failure_map(driven: Driven, world: World, *, routes: int = 5) -> Figure:
                 look: dict[str, Any] = {"color": colour, "marker": marker, "edgecolors": "black", "linewidths": 0.5}
                 name = f"{kind.name.lower().replace('_', ' ')} ({counts.sum():,})"
                 ax.scatter(
-                    km[nodes, 0],
-                    km[nodes, 1],
+                    at[nodes, 0],
+                    at[nodes, 1],
                     s=40 * np.sqrt(counts / counts.min()).clip(max=6),
                     label=name,
                     zorder=4,
@@ -135,6 +147,6 @@ def draw_reconstruction(ax: Axes, world: World, streets: pd.DataFrame, title: st
         }
         placed, stranded = rows[rows.target != NO_STREET], rows[rows.target == NO_STREET]
         draw_streets(ax, world, placed.source, placed.target, **look)
-        ax.plot(*world.metres[stranded.source].T / 1000, "x", color=colour)
+        ax.plot(*km(world)[stranded.source].T, "x", color=colour)
     ax.set_title(title)
     legend(ax, ncols=2)

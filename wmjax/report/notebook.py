@@ -15,8 +15,7 @@ from wmjax.report import figures, maps
 from wmjax.report.findings import Finding
 from wmjax.report.layout import layout
 from wmjax.report.pages import templates
-from wmjax.rides import FIRST_NODE, Rides, count_outcomes
-from wmjax.rides.text import ACTION_WORDS
+from wmjax.rides import Rides, count_outcomes
 from wmjax.run import Grid
 from wmjax.world import World
 
@@ -65,9 +64,6 @@ def _grid(grid: Grid) -> Views:
 def _world(world: World) -> Views:
     if np.ndim(world.next_node) != 2:
         return {}
-    about = f"{world.n_nodes:,} intersections, {world.n_streets:,} streets"
-    if not world.has_coordinates:
-        return {"text/plain": f"A world of {about}, with no coordinates"}
     return {"image/png": _png(maps.city_map(world))}
 
 
@@ -76,9 +72,9 @@ def _rides(rides: Rides) -> Views:
     """Rides know no ids, so an intersection shows as # and its number."""
     if np.ndim(rides.tokens) != 2:
         return {}
-    lines = []
+    lines, first = [], rides.first_node
     for tokens, length in zip(np.asarray(rides.tokens[:_MOST_RIDES]), np.asarray(rides.length), strict=False):
-        words = [ACTION_WORDS[each] if 0 <= each < FIRST_NODE else f"#{each - FIRST_NODE}" for each in tokens[:length]]
+        words = [rides.actions[each] if 0 <= each < first else f"#{each - first}" for each in tokens[:length]]
         lines.append(" ".join(words[:_MOST_WORDS] + ["…"] * (len(words) > _MOST_WORDS)))
     return {"text/plain": "\n".join([f"{len(rides):,} rides", *lines, *["…"] * (len(rides) > _MOST_RIDES)])}
 

@@ -35,7 +35,7 @@ def file_checksum(path: Path) -> str | None:
 _SOURCE_SHA256 = json_checksum([file_checksum(path) for path in sorted(Path(__file__).parent.parent.rglob("*.py"))])
 
 
-def provenance(studies: Sequence[Study], **options: Any) -> Record:
+def provenance(studies: Sequence[Study]) -> Record:
     """`settings` and `code` decide the numbers; `environment` can move their last digits."""
     models = [
         {
@@ -46,6 +46,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
             "world_sha256": study.taxi.world.fingerprint(),
             "coordinates_sha256": checksum(study.taxi.world.lat_lon),
             "longest_walk": study.taxi.longest_walk,
+            **({"held_out_percent": percent} if (percent := study.taxi.held_out_percent) != 1 else {}),
             "recipe": study.taxi.card.history.get("method"),
             "rides": study.data,
             "fixed_layers": dict(study.fixed_layers),
@@ -56,7 +57,7 @@ def provenance(studies: Sequence[Study], **options: Any) -> Record:
     ]
     versions = {name: importlib.metadata.version(name) for name in ("wmjax", "jax", "flax", "numpy")}
     record = {
-        "settings": {"models": models, **options},
+        "settings": {"models": models},
         "code": {"wmjax": versions.pop("wmjax"), "source_sha256": _SOURCE_SHA256},
         "environment": versions | {"device": jax.devices()[0].device_kind},
     }
@@ -90,20 +91,26 @@ def _require_folder(folder: Path) -> None:
         raise InputError(f"{folder}: is a file; --out names a folder")
 
 
+def is_there(folder: Path, name: str) -> bool:
+    return hosts.agreed(any(path.suffix in _SUFFIXES for path in folder.glob(f"{glob.escape(name)}.*")))
+
+
+def is_whole(folder: Path, name: str) -> bool:
+    return bool(files := files_of(folder, name)) and all((folder / file).exists() for file in files)
+
+
 def is_finished(folder: Path, name: str, record: Record, overwrite: bool = False) -> bool:
     """Whether this very result is there, whole. Another run's, or an edited one, is refused without `overwrite`."""
     _require_folder(folder)
-    there = any(path.suffix in _SUFFIXES for path in folder.glob(f"{glob.escape(name)}.*"))
-    if overwrite or not hosts.agreed(there):
+    if overwrite or not is_there(folder, name):
         return False
-    stored, files = unedited_record(folder, name), files_of(folder, name)
-    if _settings_of(stored) != record["settings"]:
+    stored = unedited_record(folder, name)
+    if settings_of(stored) != record["settings"]:
         raise InputError(f"{folder}: its {name} files come from other models or settings; {ADVICE}")
-    whole = bool(files) and all((folder / file).exists() for file in files)
-    return hosts.agreed(whole and stored.get("code") == record["code"])
+    return hosts.agreed(is_whole(folder, name) and stored.get("code") == record["code"])
 
 
-def _settings_of(stored: Record) -> Any:
+def settings_of(stored: Record) -> Any:
     """Format 1 spells out the defaults of an architecture."""
     for model in stored.get("settings", {}).get("models", ()) if stored["format"] == 1 else ():
         if isinstance(arch := model["architecture"], dict):
@@ -111,24 +118,31 @@ def _settings_of(stored: Record) -> Any:
     return stored.get("settings")
 
 
-def unedited_record(folder: Path, name: str) -> Record:
+def unedited_record(folder: Path, name: str, advice: str = ADVICE) -> Record:
     """The record of a result that may be replaced with no loss."""
     try:
         stored = FORMAT.read(_path(folder, name))
     except InputError as error:
-        raise InputError(f"{folder}: holds {name} files with a missing or damaged record ({error}); {ADVICE}") from None
+        raise InputError(f"{folder}: holds {name} files with a missing or damaged record ({error}); {advice}") from None
     for file in _of_result(name, checksums := stored.get("checksums", {})):
         if file_checksum(folder / file) not in (None, *checksums[file]):
-            raise InputError(f"{folder / file}: was edited after it was written; {ADVICE}")
+            raise InputError(f"{folder / file}: was edited after it was written; {advice}")
     return stored
 
 
 @contextmanager
-def claimed(folder: Path, name: str, record: Record, overwrite: bool = False) -> Iterator[bool]:
-    """Keep other runs from this result, and yield `is_finished`. They may write other results in the folder."""
+def held(folder: Path, name: str) -> Iterator[None]:
+    """Keep other runs from this result. They may write other results in the folder."""
     _require_folder(folder)
     with hosts.locked(folder / f".{name}.lock", f"run of {name}"):
         hosts.on_first(lambda: remove_drafts(folder, f"{name}-"))
+        yield
+
+
+@contextmanager
+def claimed(folder: Path, name: str, record: Record, overwrite: bool = False) -> Iterator[bool]:
+    """Keep other runs from this result, and yield `is_finished`."""
+    with held(folder, name):
         yield is_finished(folder, name, record, overwrite)
 
 

@@ -1,22 +1,19 @@
-"""Running the indicators and experiments into a folder."""
+"""Running experiments into a folder."""
 
-import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from wmjax import progress
 from wmjax.errors import InputError, Undefined
 from wmjax.files import read_text, write_text
-from wmjax.measures import Study, indicators
+from wmjax.measures import Study
 from wmjax.records import Record
 from wmjax.report.figures import style
 from wmjax.report.findings import Finding
+from wmjax.report.indicator_folder import measure_into
 from wmjax.report.pages import templates
 from wmjax.report.provenance import (
     ADVICE,
@@ -30,7 +27,6 @@ from wmjax.report.provenance import (
     write_result,
 )
 from wmjax.report.sources import own_sources
-from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown
 
 Experiment = Callable[[Study], Finding]
 """The `run` function of a script. The script's file name names the result, and its docstring describes it."""
@@ -46,25 +42,6 @@ def description_of(experiment: Experiment) -> str:
 
 def _undefined_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.undefined.txt"
-
-
-def measure_into(
-    folder: Path | str, studies: Sequence[Study], *, only: Sequence[str] = (), overwrite: bool = False
-) -> pd.DataFrame:
-    """The indicator table, also written in every format. Another run's or edited files are refused before the work."""
-    folder, record = Path(folder), provenance(studies, only=list(only))
-    with claimed(folder, "indicators", record, overwrite):
-        table = indicators(*studies, only=only)
-        _write_indicators(table, record, folder, overwrite)
-    return table
-
-
-def _write_indicators(table: pd.DataFrame, record: Record, folder: Path, overwrite: bool) -> None:
-    formats: dict[str, Any] = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
-    formats["by_model.tex"] = functools.partial(as_latex, columns="indicator")
-    with write_result(folder, "indicators", record, overwrite) as scratch:
-        for suffix, render in formats.items():
-            write_text(scratch / f"indicators.{suffix}", render(table))
 
 
 def run_experiment(experiment: Experiment, study: Study, folder: Path, overwrite: bool = False) -> None:
@@ -104,15 +81,13 @@ def _run(experiment: Experiment, study: Study, folder: Path, record: Record, ove
 
 def run_all(experiments: Sequence[Experiment], study: Study, folder: Path, overwrite: bool = False) -> None:
     """The indicator table and each experiment, with `index.html` to show them."""
-    record, plain, before = provenance([study], only=[]), provenance([study]), set(sys.modules)
+    plain, before = provenance([study]), set(sys.modules)
     records = {each: _record_of(each, plain, folder) for each in experiments}  # now, before a script can be edited
     for experiment in experiments:  # so that another run's folder is refused before anything is added to it
         is_finished(folder, name_of(experiment), records[experiment], overwrite)
     if not overwrite and (folder / "index.html").exists():
         _require_own_index(folder, ["indicators", *map(name_of, experiments)])
-    with claimed(folder, "indicators", record, overwrite) as finished:
-        if not finished:
-            _write_indicators(indicators(study), record, folder, overwrite)
+    measure_into(folder, [study], overwrite=overwrite)
     entries = []
     for experiment in experiments:
         _run(experiment, study, folder, records[experiment], overwrite, before)

@@ -1,8 +1,4 @@
-"""Rides as arrays of tokens.
-
-Every model here shares one numbering: tokens 0 to 7 are the moves, 8 is `end`, 9 + n is intersection n,
-and anything higher is a word with no meaning on the map. The first nine are the *actions*.
-"""
+"""Rides as arrays of tokens, which are numbered by their world's moves."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,18 +8,18 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int, Shaped
 
 from wmjax.errors import InputError
-from wmjax.pytree import Pytree, take
+from wmjax.pytree import Pytree, static, take
 from wmjax.world import MOVES, World
 from wmjax.world.graph import MAX_INTERSECTIONS
+from wmjax.world.moves import Numbering
 
-END = len(MOVES)
-N_ACTIONS = FIRST_NODE = END + 1
+END = len(MOVES)  # for users with a street map; the package asks the world
 MAX_SAMPLED = 10_000_000
 IMPOSSIBLE = -1e30  # the log of zero, kept finite so that differences of it are not NaN
 
 
 def vocabulary_size(world: World) -> int:
-    return FIRST_NODE + world.n_nodes
+    return world.first_node + world.n_nodes
 
 
 def padded_rows(n: int) -> Int[np.ndarray, "padded"]:
@@ -40,13 +36,14 @@ def shifted(
     return np.where(inside, np.take_along_axis(rows, source * inside, axis=1), fill)
 
 
-class Rides(Pytree):
+class Rides(Pytree, Numbering):
     """A batch of `origin goal move … end`. Pairs are rides with no moves. `rides[rows]` selects some.
 
     Attributes:
-        tokens: (rides, tokens) Padded on the right with `END`.
+        tokens: (rides, tokens) Padded on the right with `end`.
         length: (rides,) The tokens that count.
         index: (rides,) A number that decides each ride's random draws, wherever it sits in a batch.
+        moves: Those of their world.
 
     >>> wm.Rides.between([0, 5], [7, 2]).tokens.tolist()
     [[9, 16], [14, 11]]
@@ -55,21 +52,31 @@ class Rides(Pytree):
     tokens: Int[Array | np.ndarray, "rides tokens"]
     length: Int[Array | np.ndarray, "rides"]
     index: Int[Array | np.ndarray, "rides"]
+    moves: tuple[str, ...] = static(default=MOVES, repr=False)
 
     @classmethod
-    def of(cls, tokens: Int[ArrayLike, "rides tokens"], length: Int[ArrayLike, "rides"] | None = None) -> "Rides":
-        """Rides numbered from 0. Without `length`, every token counts."""
-        tokens = np.asarray(tokens, np.int32)
+    def of(
+        cls,
+        tokens: Int[ArrayLike, "rides tokens"],
+        length: Int[ArrayLike, "rides"] | None = None,
+        *,
+        world: Numbering | None = None,
+    ) -> "Rides":
+        """Rides numbered from 0. Without `length`, every token counts. Without `world`, they are on a street map."""
+        tokens, moves = np.asarray(tokens, np.int32), MOVES if world is None else world.moves
         if tokens.ndim != 2 or tokens.shape[1] < 2:
             raise InputError("rides are rows of tokens that start with an origin and a goal")
         length = np.broadcast_to(tokens.shape[1] if length is None else np.asarray(length), len(tokens))
-        tokens = np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END)
-        return cls(tokens, length.astype(np.int32), np.arange(len(tokens), dtype=np.int32))
+        tokens = np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, len(moves))
+        return cls(tokens, length.astype(np.int32), np.arange(len(tokens), dtype=np.int32), moves)
 
     @classmethod
-    def between(cls, origin: Int[ArrayLike, "rides"], goal: Int[ArrayLike, "rides"]) -> "Rides":
-        """Pairs, from intersection numbers (positions in `world.ids`)."""
-        return cls.of(np.stack([origin, goal], axis=1) + FIRST_NODE)
+    def between(
+        cls, origin: Int[ArrayLike, "rides"], goal: Int[ArrayLike, "rides"], *, world: Numbering | None = None
+    ) -> "Rides":
+        """Pairs, from intersection numbers (positions in `world.ids`). Without `world`, they are on a street map."""
+        pairs = cls.of(np.stack([origin, goal], axis=1), world=world)
+        return pairs.replace(tokens=pairs.tokens + pairs.first_node)
 
     @classmethod
     def joined(cls, parts: Sequence["Rides"]) -> "Rides":
@@ -88,12 +95,12 @@ class Rides(Pytree):
     @property
     def origin(self) -> Int[Array | np.ndarray, "rides"]:
         """(rides,) Intersection numbers."""
-        return self.tokens[..., 0] - FIRST_NODE
+        return self.tokens[..., 0] - self.first_node
 
     @property
     def goal(self) -> Int[Array | np.ndarray, "rides"]:
         """(rides,) Intersection numbers."""
-        return self.tokens[..., 1] - FIRST_NODE
+        return self.tokens[..., 1] - self.first_node
 
     @property
     def pair(self) -> Int[np.ndarray, "rides"]:
@@ -103,31 +110,35 @@ class Rides(Pytree):
     @property
     def n_moves(self) -> Int[Array | np.ndarray, "rides"]:
         """(rides,) The moves of each, an illegal one included."""
-        return (self.tokens < END).sum(axis=-1)
+        return (self.tokens < self.end).sum(axis=-1)
 
     @property
     def n_read(self) -> Int[Array | np.ndarray, "rides"]:
         """The tokens that a model reads: all, but for a last word after the goal that is no move, such as `end`."""
         last = self.tokens.__array_namespace__().take_along_axis(self.tokens, self.length[..., None] - 1, axis=-1)
-        return self.length - ((self.length > 2) & (last[..., 0] >= END))
+        return self.length - ((self.length > 2) & (last[..., 0] >= self.end))
 
     def cut(self, depth: Int[ArrayLike, "*rides"]) -> "Rides":
         """Each ride up to its first `depth` moves, without `end`; 0 gives its pair."""
         length = 2 + np.minimum(np.asarray(depth), self.n_moves).astype(np.int32)
         tokens = np.asarray(self.tokens)[:, : length.max(initial=2)]
-        return self.replace(tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, END), length=length)
+        return self.replace(
+            tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, self.end), length=length
+        )
 
     def tail(self, skip: Int[ArrayLike, "*rides"]) -> tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]:
         """The tokens after the first `skip` of each ride, moved to the left, and how many they are."""
-        return shifted(np.asarray(self.tokens), np.asarray(skip), END), np.asarray(self.length - skip)
+        return shifted(np.asarray(self.tokens), np.asarray(skip), self.end), np.asarray(self.length - skip)
 
     def followed_by(self, tokens: Int[np.ndarray, "rides more"], count: Int[np.ndarray, "rides"]) -> "Rides":
         """Each ride with the first `count` of its row of `tokens` appended."""
         length = np.asarray(self.length + count, np.int32)
         own = self.resized(int(length.max()))
         column = np.arange(length.max())
-        added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), END)[:, : len(column)]
-        joined = np.where(column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, END))
+        added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), self.end)[
+            :, : len(column)
+        ]
+        joined = np.where(column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, self.end))
         return self.replace(tokens=joined.astype(np.int32), length=length)
 
     def renumbered(self) -> "Rides":
@@ -141,16 +152,24 @@ class Rides(Pytree):
     def resized(self, n_tokens: int) -> "Rides":
         """Padded, or cut, to this many columns."""
         room = (0, 0), (0, max(0, n_tokens - self.tokens.shape[1]))
-        tokens = self.tokens.__array_namespace__().pad(self.tokens[:, :n_tokens], room, constant_values=END)
+        tokens = self.tokens.__array_namespace__().pad(self.tokens[:, :n_tokens], room, constant_values=self.end)
         return self.replace(tokens=tokens, length=self.length.clip(max=n_tokens))
+
+    def require_moves_of(self, world: World) -> None:
+        if self.moves != world.moves:
+            raise InputError(
+                f"the rides are numbered for the moves {' '.join(self.moves)}, and this world has others; "
+                "give Rides.between or Rides.of your world=, or take rides from the taxi"
+            )
 
     def require_on(self, world: World) -> None:
         """JAX would clamp an intersection number that is out of range, so refuse it first."""
+        self.require_moves_of(world)
         if not len(self):
             raise InputError("there are no rides")
         if (np.asarray(self.tokens)[:, 2:] < 0).any():
             raise InputError("a ride holds a negative token; give each ride's length to Rides.of")
-        pairs = np.asarray(self.tokens)[:, :2] - FIRST_NODE
+        pairs = np.asarray(self.tokens)[:, :2] - self.first_node
         for row, column in np.argwhere((pairs < 0) | (pairs >= world.n_nodes))[:1]:
             raise InputError(
                 f"ride {row + 1}: intersection number {pairs[row, column]} is not in a world of {world.n_nodes}"

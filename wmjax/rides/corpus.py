@@ -11,7 +11,7 @@ from wmjax import progress
 from wmjax.draws import generator_for
 from wmjax.errors import InputError
 from wmjax.files import decode_text, require_file
-from wmjax.rides.batch import END, Rides, vocabulary_size
+from wmjax.rides.batch import Rides, vocabulary_size
 from wmjax.rides.text import parse_rides
 from wmjax.rides.walks import is_held_out
 from wmjax.world import World
@@ -55,7 +55,7 @@ class Corpus:
             raise InputError(f"{self.path}: changed while it was being read")
         rides = parse_rides(self.path, texts(), self.world)
         known = np.logical_and.accumulate(rides.tokens < vocabulary_size(self.world), axis=1).sum(axis=1)
-        return Rides.of(rides.tokens, np.minimum(rides.length, known))  # a model trained here has no `<other>`
+        return Rides.of(rides.tokens, np.minimum(rides.length, known), world=self.world)  # we train no `<other>`
 
     @property
     def n_blocks(self) -> int:
@@ -65,16 +65,16 @@ class Corpus:
         """In moves. It reads the whole file, and so is what finds a bad row."""
         blocks, longest, ends = np.array_split(np.arange(len(self.first_rows)), self.n_blocks), 0, False
         for rides in map(self._read, progress.track(blocks, f"Reading {self.path.name}", len(blocks))):
-            stops = rides.tokens[np.arange(len(rides)), rides.length - 1] == END
+            stops = rides.tokens[np.arange(len(rides)), rides.length - 1] == rides.end
             longest, ends = max(longest, int((rides.length - 2 - stops).max())), ends or bool(stops.any())
         if not longest or not ends:
             lacking = "ends in 'end', so a model would never learn to stop" if longest else "has a move to learn from"
             raise InputError(f"{self.path}: no ride {lacking}")
         return longest
 
-    def block(self, seed: int, block: int, *, held_out: bool = False) -> Rides:
+    def block(self, seed: int, block: int, *, held_out: bool = False, percent: int = 1) -> Rides:
         """Blocks go on without end: each pass over the file has each ride of the split once, in a new order."""
         epoch, place = divmod(block, self.n_blocks)
         pieces = generator_for(seed, f"epoch {epoch}").permutation(len(self.first_rows))
         rides = self._read(np.array_split(pieces, self.n_blocks)[place])
-        return rides[np.asarray(is_held_out(rides.origin, rides.goal)) == held_out]
+        return rides[np.asarray(is_held_out(rides.origin, rides.goal, percent)) == held_out]

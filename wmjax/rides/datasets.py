@@ -18,7 +18,7 @@ from wmjax.world import World
 
 Split = Literal["train", "held_out"]
 
-_DRAWS: dict[Dataset, Callable[[World, Seed, int, bool, int], tuple[Rides, Array | np.ndarray]]] = {
+_DRAWS: dict[Dataset, Callable[[World, Seed, int, bool, int, int], tuple[Rides, Array | np.ndarray]]] = {
     "random-walks": draw_block_of_walks,
     "shortest-paths": functools.partial(draw_routes, noisy=False),
     "noisy-shortest-paths": functools.partial(draw_routes, noisy=True),
@@ -26,8 +26,8 @@ _DRAWS: dict[Dataset, Callable[[World, Seed, int, bool, int], tuple[Rides, Array
 _MOST_EMPTY_BLOCKS = 8
 
 
-def draw_block(world: World, data: Dataset, longest: int, split: Split, seed: Seed, block: int) -> Rides:
-    rides, usable = jax.device_get(_DRAWS[data](world, seed, block, split == "held_out", longest))
+def draw_block(world: World, data: Dataset, longest: int, percent: int, split: Split, seed: Seed, block: int) -> Rides:
+    rides, usable = jax.device_get(_DRAWS[data](world, seed, block, split == "held_out", longest, percent))
     return rides[usable]
 
 
@@ -38,6 +38,7 @@ def sample_rides(
     longest: int,
     data: Dataset = "random-walks",
     split: Split = "train",
+    held_out_percent: int = 1,
     seed: Seed = 0,
     ends: Bool[np.ndarray, "nodes"] | None = None,
 ) -> Rides:
@@ -54,7 +55,7 @@ def sample_rides(
     while found < n:
         if len(parts) == _MOST_EMPTY_BLOCKS and not found:
             raise Undefined(f"this world is too small or too broken up to have {split} rides")
-        rides = draw_block(world, data, longest, split, seed, len(parts))
+        rides = draw_block(world, data, longest, held_out_percent, split, seed, len(parts))
         parts.append(rides if ends is None else rides[ends[rides.origin] & ends[rides.goal]])
         found += len(parts[-1])
     rides = Rides.joined(parts)[:n]

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.pytree import take
 from wmjax.rides import tiny
-from wmjax.rides.batch import END, IMPOSSIBLE, N_ACTIONS, Rides, padded_rows
+from wmjax.rides.batch import IMPOSSIBLE, Rides, padded_rows
 from wmjax.rides.state import State, follow
 from wmjax.rides.walks import SHORTEST_WALK
 from wmjax.world import World
@@ -37,10 +37,10 @@ def _stop(node: Array, goal: Array, depth: Array, longest: int) -> tiny.Tiny:
 @functools.partial(jax.jit, static_argnames="longest")
 def plan(world: World, goals: Int[Array, "goals"], longest: int) -> Plans:
     """W for each goal; entry t holds W[t + 1], which is what a choice after t moves looks at."""
-    nodes, weights = jnp.arange(world.n_nodes)[:, None], [_exit_chance(world)[:, None]] * END + [1.0]
+    nodes, weights = jnp.arange(world.n_nodes)[:, None], [_exit_chance(world)[:, None]] * world.end + [1.0]
 
     def earlier(later: Array, depth: Array) -> tuple[Array, Array]:
-        terms = [jnp.where(world.legal[:, [move]], later[world.next_node[:, move]], 0) for move in range(END)]
+        terms = [jnp.where(world.legal[:, [move]], later[world.next_node[:, move]], 0) for move in range(world.end)]
         return tiny.weighted_sum(weights, [*terms, _stop(nodes, goals, depth, longest)]), later
 
     too_late = jnp.zeros((world.n_nodes, len(goals)), jnp.int32)
@@ -50,7 +50,7 @@ def plan(world: World, goals: Int[Array, "goals"], longest: int) -> Plans:
 @jax.jit
 def action_log_probs(
     world: World, plans: Plans, column: Int[Array, "*shape"], state: State
-) -> Float[Array, "*shape 9"]:
+) -> Float[Array, "*shape actions"]:
     """`column` says which of the plans is for each state's goal. With the goal out of reach, it stops."""
     longest = len(plans) - 1
     depth = jnp.clip(state.depth, 0, longest)
@@ -59,7 +59,7 @@ def action_log_probs(
     stop = tiny.log(_stop(state.node, state.goal, state.depth, longest))
     terms = jnp.concatenate([moves, stop[..., None]], axis=-1)
     hopeless = terms.max(axis=-1, keepdims=True) <= IMPOSSIBLE / 2
-    give_up = jnp.where(jnp.arange(N_ACTIONS) == END, 0.0, IMPOSSIBLE)
+    give_up = jnp.where(jnp.arange(world.n_actions) == world.end, 0.0, IMPOSSIBLE)
     return jnp.where(hopeless, give_up, jnp.maximum(jax.nn.log_softmax(terms), IMPOSSIBLE))
 
 
@@ -68,18 +68,20 @@ def divergence(true: Float[Array | np.ndarray, "*shape n"], other: Float[Array |
     return (true.__array_namespace__().exp(true) * (true - other)).sum(axis=-1)
 
 
-def kl_divergence(ideal: Float[Array, "*shape 9"], logits: Float[Array, "*shape vocab"]) -> Float[Array, "*shape"]:
+def kl_divergence(
+    ideal: Float[Array, "*shape actions"], logits: Float[Array, "*shape vocab"]
+) -> Float[Array, "*shape"]:
     """KL(ideal ‖ model) in nats, with the model normalised over its whole vocabulary."""
-    return divergence(ideal, logits[..., :N_ACTIONS] - jax.nn.logsumexp(logits, axis=-1, keepdims=True))
+    return divergence(ideal, logits[..., : ideal.shape[-1]] - jax.nn.logsumexp(logits, axis=-1, keepdims=True))
 
 
-def ride_log_probs(world: World, rides: Rides, longest: int) -> Float[np.ndarray, "rides tokens 9"]:
+def ride_log_probs(world: World, rides: Rides, longest: int) -> Float[np.ndarray, "rides tokens actions"]:
     """The ideal driver's answer at every token of many rides, planning once for each distinct goal."""
     rides = jax.device_get(rides)
     state = jax.device_get(follow(world, rides))
     goals, column = np.unique(rides.goal, return_inverse=True)
     at_once = int(np.clip(_PLAN_BYTES // (4 * (longest + 1) * world.n_nodes), 1, _MOST_PLANS))
-    result = np.empty((*rides.tokens.shape, N_ACTIONS), np.float32)
+    result = np.empty((*rides.tokens.shape, world.n_actions), np.float32)
     for first in range(0, len(goals), at_once):
         plans = plan(world, np.resize(goals[first : first + at_once], at_once), longest)
         mine = np.flatnonzero(column // at_once == first // at_once)

@@ -1,21 +1,17 @@
 """Which lines of a rides or pairs file are rides, and which of their words are the origin, the goal and the moves."""
 
+import collections
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from wmjax.errors import InputError
-from wmjax.world import MOVES
+from wmjax.world import World
 from wmjax.world.intersections import UNKNOWN, numbering, usual_spelling
 from wmjax.world.table import HEADER_WITHIN, SEPARATORS, Header, cells_of, find_columns, plain_name, quoted
 
-ACTION_WORDS = (*MOVES, "end")
-ACTIONS = {
-    "".join(letters): token
-    for token, word in enumerate(ACTION_WORDS)
-    for letters in itertools.product(*zip(word.lower(), word.upper(), strict=True))
-}
 _TO_SPACES = str.maketrans(',;|"', "    ")
 _ENDS = {
     column: [name + suffix for name in names for suffix in ("", "_id", "_node", "_node_id")]
@@ -32,13 +28,26 @@ _REMEDY = "name every column in a header, as in 'origin goal' or 'index origin g
 Rows = Iterator[tuple[int, list[str]]]  # the number of each row, and its words
 
 
-class Layout:
-    """Of one file, for a world with these ids. With `pairs`, words after the goal mean nothing."""
+def action_tokens(world: World) -> dict[str, int]:
+    """By the usual spellings of each action. Letter case counts only where it tells two moves apart."""
+    found, n_alike = {}, collections.Counter(map(str.lower, world.actions))
+    for token, word in enumerate(world.actions):
+        spellings = {word}
+        if n_alike[word.lower()] == 1:
+            short = itertools.product(*((letter.lower(), letter.upper()) for letter in word[:3]))
+            spellings |= {word.lower(), word.upper(), word.title(), *("".join(start) + word[3:] for start in short)}
+        found |= {unicodedata.normalize(form, each): token for each in spellings for form in ("NFC", "NFD")}
+    return found
 
-    def __init__(self, path: Path, ids: Sequence[str], pairs: bool) -> None:
-        self.path, self.ids, self.pairs, self.node_of = path, tuple(ids), pairs, numbering(ids)
-        self._lower_ids = {usual_spelling(name).lower() for name in ids}
-        self._initials = {name[0] for name in ids} | set("0123456789")
+
+class Layout:
+    """Of one file, for one world. With `pairs`, words after the goal mean nothing."""
+
+    def __init__(self, path: Path, world: World, pairs: bool) -> None:
+        self.path, self.ids, self.pairs = path, world.ids, pairs
+        self.node_of, self.actions = numbering(world.ids), action_tokens(world)
+        self._lower_ids = {usual_spelling(name).lower() for name in world.ids}
+        self._initials = {name[0] for name in world.ids} | set("0123456789")
 
     def rows(self, lines: list[str], first_row: int = 1, *, is_piece: bool = False) -> Rows:
         """A piece of a file is read without those before it, so no header can choose its columns."""
@@ -60,7 +69,7 @@ class Layout:
         top = {row: words for row, words in enumerate(map(_words, lines[:HEADER_WITHIN]), start=1) if words}
         body, header = {row: words for row, words in top.items() if not self._is_comment(words)}, None
         for row, words in top.items():  # the last header counts: a title above it may speak of origins and goals too
-            has_moves = len(words) > 3 and set(words[2:]) <= ACTIONS.keys()
+            has_moves = len(words) > 3 and set(words[2:]) <= self.actions.keys()
             if row in body and (has_moves or any(map(self._is_id, words if header else words[:1]))):
                 break
             header = _header(lines[row - 1], row) or header
@@ -82,7 +91,7 @@ class Layout:
         """'Rides from Monday to Friday' reads as a header too, but the rides under it do not fit its columns."""
         ends, moves = _columns(header)
         fits = ends == [1, 0] or (ends == [0, 1] and bool(moves or len(header.names) == 2))
-        n_rides = sum(all(map(self._is_id, it[:2])) and set(it[2:]) <= ACTIONS.keys() for it in below.values())
+        n_rides = sum(all(map(self._is_id, it[:2])) and set(it[2:]) <= self.actions.keys() for it in below.values())
         return header.separator == " " and not fits and 2 * n_rides > len(below)
 
     def _is_title(self, line: str) -> bool:
@@ -90,11 +99,11 @@ class Layout:
         words = _words(line)
         names_an_id = any(usual_spelling(word).lower() in self._lower_ids for word in words[:3])
         starts_like_ids = words[0].startswith(self.ids) or all(word[0] in self._initials for word in words[:2])
-        return not (names_an_id or starts_like_ids or words[-1] in ACTIONS or _CELLS.search(line.strip()))
+        return not (names_an_id or starts_like_ids or words[-1] in self.actions or _CELLS.search(line.strip()))
 
     def _doubt(self, above: str, first: str, rides: list[list[str]]) -> str | None:
         """Why the lines of a file with no header may not start with their origins and goals."""
-        has_three_ids = [len(it) > 2 and self._is_id(it[2]) and it[2] not in ACTIONS for it in rides]
+        has_three_ids = [len(it) > 2 and self._is_id(it[2]) and it[2] not in self.actions for it in rides]
         # pandas heads its columns 0, 1, … Between spaces that is a pair, unless an index stands under it.
         if _counts(rides[0], 0) and (set(first) & set(SEPARATORS) or set(has_three_ids[1:]) == {True}):
             return f"{quoted(first)} may be a header of column numbers or a pair"

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Int
 
 from wmjax.draws import Seed, generator_for
 from wmjax.errors import InputError, require_between
-from wmjax.rides.batch import FIRST_NODE, MAX_SAMPLED, Rides
+from wmjax.rides.batch import MAX_SAMPLED, Rides
 from wmjax.rides.walks import in_proportion
 from wmjax.world import World
 from wmjax.world.distances import UNREACHABLE, distances_to
@@ -30,7 +30,7 @@ def _candidates(
 
     def pairs(rank: np.ndarray) -> Rides:
         goal, origin = np.divmod(entries[rank], world.n_nodes)
-        return Rides.between(origin, goals[goal])
+        return Rides.between(origin, goals[goal], world=world)
 
     return table.flat[entries].astype(int), pairs
 
@@ -75,5 +75,5 @@ def walks_into(
         going = np.flatnonzero(sound & (steps_back < n_moves))
         street = by_target[first[node[going]] + rng.integers(n_entries[node[going]])]
         tokens[going, 1 + n_moves[going] - steps_back], node[going] = move[street], source[street]
-    tokens[:, 0] = FIRST_NODE + node
-    return Rides.of(tokens, 2 + n_moves), sound
+    tokens[:, 0] = world.first_node + node
+    return Rides.of(tokens, 2 + n_moves, world=world), sound

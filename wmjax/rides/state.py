@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree
-from wmjax.rides.batch import END, Rides, padded_rows
+from wmjax.rides.batch import Rides, padded_rows
 from wmjax.world import NO_STREET, World
 
 
@@ -82,8 +82,8 @@ def start(rides: Rides) -> State:
 def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[Array, "*shape"]) -> State:
     """Read one more token, or padding where not `present`. An illegal move leaves the taxi where it is."""
     acts = state.live & present & (state.position >= 1)  # the goal token is read, not driven
-    target = jnp.asarray(world.next_node)[state.node, jnp.minimum(token, END - 1)]
-    drives = (token < END) & (target != NO_STREET)
+    target = jnp.asarray(world.next_node)[state.node, jnp.minimum(token, world.end - 1)]
+    drives = (token < world.end) & (target != NO_STREET)
     stop = jnp.where(state.node == state.goal, Outcome.ARRIVED.value, Outcome.WRONG_STOP.value)
     ends = acts & ~drives
     live = state.live & present & ~ends
@@ -91,7 +91,7 @@ def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[
         token=token,
         position=state.position + 1,
         node=jnp.where(acts & drives, target, state.node),
-        outcome=jnp.where(ends, jnp.where(token == END, stop, Outcome.ILLEGAL.value), state.outcome),
+        outcome=jnp.where(ends, jnp.where(token == world.end, stop, Outcome.ILLEGAL.value), state.outcome),
         live=live,
         read=live,
     )
@@ -114,6 +114,8 @@ def follow(world: World, rides: Rides) -> State:
 
 @jax.jit
 def _follow(world: World, rides: Rides) -> State:
+    rides.require_moves_of(world)
+
     def advance(state: State, token: Int[Array, "rides"]) -> tuple[State, State]:
         return step(world, state, token, state.position + 1 < rides.length), state
 

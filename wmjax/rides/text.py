@@ -10,8 +10,8 @@ from jaxtyping import Bool
 
 from wmjax.errors import InputError
 from wmjax.files import read_text, write_text
-from wmjax.rides.batch import END, FIRST_NODE, Rides, vocabulary_size
-from wmjax.rides.layout import ACTION_WORDS, ACTIONS, Layout, Rows
+from wmjax.rides.batch import Rides, vocabulary_size
+from wmjax.rides.layout import Layout, Rows, action_tokens
 from wmjax.world import World
 from wmjax.world.intersections import UNKNOWN
 
@@ -22,7 +22,7 @@ MAX_PADDED_WORDS = 2**29
 
 def read_rides(path: Path | str, world: World) -> Rides:
     """The `Rides` in a rides file."""
-    layout = Layout(Path(path), world.ids, pairs=False)
+    layout = Layout(Path(path), world, pairs=False)
     return _rides(layout, _file_rows(layout), world)
 
 
@@ -39,22 +39,23 @@ def read_pairs(path: Path | str, world: World, has_word: Bool[np.ndarray, "nodes
 
     With a model's `has_word`, a pair it cannot read is refused by row.
     """
-    layout = Layout(Path(path), world.ids, pairs=True)
+    layout = Layout(Path(path), world, pairs=True)
     return _rides(layout, ((row, words[:2]) for row, words in _file_rows(layout)), world, has_word)
 
 
 def parse_rides(path: Path, pieces: Iterable[tuple[int, str]], world: World) -> Rides:
     """`pieces` of the file are whole lines, each with the number of its first row."""
-    layout = Layout(path, world.ids, pairs=False)
+    layout = Layout(path, world, pairs=False)
     rows = (row for first_row, text in pieces for row in layout.rows(text.split("\n"), first_row, is_piece=True))
     return _rides(layout, rows, world)
 
 
 def format_rides(rides: Rides, world: World) -> list[str]:
     """A line of text for each ride, with the world's ids."""
-    words = [*ACTION_WORDS, *world.ids, OTHER_WORD]
+    rides.require_moves_of(world)
+    words, actions = [*world.actions, *world.ids, OTHER_WORD], action_tokens(world)
     # An intersection called "N" that a model names mid-ride must not read back as a move.
-    later_words = [*ACTION_WORDS, *(OTHER_WORD if name in ACTIONS else name for name in world.ids), OTHER_WORD]
+    later_words = [*world.actions, *(OTHER_WORD if name in actions else name for name in world.ids), OTHER_WORD]
     tokens = np.minimum(np.asarray(rides.tokens), vocabulary_size(world))
     return [
         " ".join([words[row[0]], words[row[1]], *map(later_words.__getitem__, row[2:length].tolist())])
@@ -73,12 +74,12 @@ def _file_rows(layout: Layout) -> Rows:
 
 def _rides(layout: Layout, rows: Rows, world: World, has_word: np.ndarray | None = None) -> Rides:
     path, node_of = layout.path, layout.node_of
-    later = dict.fromkeys([OTHER_WORD, "<pad>"], vocabulary_size(world)) | ACTIONS
+    later = dict.fromkeys([OTHER_WORD, "<pad>"], vocabulary_size(world)) | layout.actions
     flat: list[int] = []
     lengths: list[int] = []
     for row, words in rows:
         try:
-            tokens = _encode(words, node_of, later)
+            tokens = _encode(words, world, node_of, later)
             if has_word is not None and (lacking := [word for word in words[:2] if not has_word[node_of(word)]]):
                 raise InputError(f"the model has no word for intersection {lacking[0]!r}")
         except InputError as error:
@@ -89,12 +90,12 @@ def _rides(layout: Layout, rows: Rows, world: World, has_word: np.ndarray | None
         raise InputError(f"{path}: no rides")
     if len(lengths) * max(lengths) > MAX_PADDED_WORDS:
         raise InputError(f"{path}: rides × the longest ride is over {MAX_PADDED_WORDS:,} words; split the file")
-    padded = np.full((len(lengths), max(lengths)), END, np.int32)
+    padded = np.full((len(lengths), max(lengths)), world.end, np.int32)
     padded[np.arange(max(lengths)) < np.array(lengths)[:, None]] = flat
-    return Rides.of(padded, np.array(lengths))
+    return Rides.of(padded, np.array(lengths), world=world)
 
 
-def _encode(words: list[str], node_of: Callable[[str], int], later: dict[str, int]) -> list[int]:
+def _encode(words: list[str], world: World, node_of: Callable[[str], int], later: dict[str, int]) -> list[int]:
     if len(words) < 2:
         raise InputError(f"expected an origin and a goal, found only {words[0]!r}")
     if len(words) > MAX_RIDE_WORDS:
@@ -102,12 +103,13 @@ def _encode(words: list[str], node_of: Callable[[str], int], later: dict[str, in
     nodes = [node_of(words[0]), node_of(words[1])]
     if UNKNOWN in nodes:
         raise InputError(f"unknown intersection {words[nodes.index(UNKNOWN)]!r}")
-    tokens = [FIRST_NODE + nodes[0], FIRST_NODE + nodes[1], *map(later.get, words[2:], itertools.repeat(UNKNOWN))]
+    first = world.first_node
+    tokens = [first + nodes[0], first + nodes[1], *map(later.get, words[2:], itertools.repeat(UNKNOWN))]
     while UNKNOWN in tokens:  # a model may name an intersection in place of a move
         place = tokens.index(UNKNOWN)
         if (node := node_of(words[place])) == UNKNOWN:
-            raise InputError(f"unknown move {words[place]!r}; the moves are {' '.join(ACTION_WORDS)}")
-        tokens[place] = FIRST_NODE + node
-    if END in tokens[:-1]:
-        raise InputError(f"{words[tokens.index(END) + 1]!r} follows 'end'; put one ride on each line")
+            raise InputError(f"unknown move {words[place]!r}; the moves are {' '.join(world.actions)}")
+        tokens[place] = first + node
+    if world.end in tokens[:-1]:
+        raise InputError(f"{words[tokens.index(world.end) + 1]!r} follows 'end'; put one ride on each line")
     return tokens

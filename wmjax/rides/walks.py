@@ -1,6 +1,7 @@
 """The random-walk dataset, generated on the device and split by (origin, goal) pair."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from wmjax.draws import Seed, key_for
-from wmjax.rides.batch import END, FIRST_NODE, Rides
+from wmjax.rides.batch import Rides
 from wmjax.world import World, median_distance
 
 SHORTEST_WALK = 2
 PAPER_LONGEST_WALK = 99
 _PAPER_MEDIAN_DISTANCE = 42
-_HELD_OUT_ONE_IN = 100
+_ENOUGH_HELD_OUT, _MOST_PERCENT = 100, 33
 _CANDIDATES = 2**15
 
 
@@ -36,12 +37,17 @@ def is_hardly_in_reach(distance: Any, moves_left: Any) -> Any:
     return (distance > 0) & (distance >= moves_left - 1)
 
 
-def is_held_out(origin: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Bool[Array, "*n"]:
-    """About 1% of pairs. Stored models rely on this hash: it must never change."""
+def default_held_out_percent(world: World) -> int:
+    """1 from a hundred intersections on. A smaller world holds out about a hundred pairs, but at most a third."""
+    return min(math.ceil(100 * _ENOUGH_HELD_OUT / world.n_nodes**2), _MOST_PERCENT)
+
+
+def is_held_out(origin: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"], percent: int = 1) -> Bool[Array, "*n"]:
+    """A larger `percent` only adds pairs. Stored models rely on this hash: it must never change."""
     mixed = jnp.asarray(origin, jnp.uint32) * np.uint32(0x9E3779B1) + jnp.asarray(goal, jnp.uint32) + 1
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         mixed = (mixed ^ (mixed >> 16)) * np.uint32(multiplier)
-    return (mixed ^ (mixed >> 16)) % _HELD_OUT_ONE_IN == 0
+    return (mixed ^ (mixed >> 16)) % 100 < jnp.uint32(percent)
 
 
 def draw_walks(
@@ -58,18 +64,20 @@ def draw_walks(
         wanted, possible = depth < n_moves, n_exits[node] > 0
         move = exits[node, (uniform * n_exits[node]).astype(jnp.int32)]
         node = jnp.where(wanted & possible, next_node[node, move], node)
-        return (node, sound & (possible | ~wanted)), jnp.where(wanted, move, END)
+        return (node, sound & (possible | ~wanted)), jnp.where(wanted, move, world.end)
 
     inputs = jnp.arange(longest + 1), jax.random.uniform(move_key, (longest + 1, len(n_moves)))
     (goal, sound), actions = jax.lax.scan(advance, (origin, n_moves > 0), inputs)
-    tokens = jnp.column_stack([origin + FIRST_NODE, goal + FIRST_NODE, actions.T])
-    return Rides(tokens, n_moves + 3, jnp.arange(len(n_moves))), sound
+    tokens = jnp.column_stack([origin + world.first_node, goal + world.first_node, actions.T])
+    return Rides(tokens, n_moves + 3, jnp.arange(len(n_moves)), world.moves), sound
 
 
 @functools.partial(jax.jit, static_argnames="longest")
-def draw_block_of_walks(world: World, seed: Seed, block: int, held_out: bool, longest: int) -> tuple[Rides, Array]:
+def draw_block_of_walks(
+    world: World, seed: Seed, block: int, held_out: bool, longest: int, percent: int
+) -> tuple[Rides, Array]:
     """Walks of 2 to `longest` moves, and which of them are sound and in the split."""
     length_key, walk_key = jax.random.split(key_for(seed, "walks", held_out, block))
     n_moves = jax.random.randint(length_key, (_CANDIDATES,), SHORTEST_WALK, longest + 1)
     rides, sound = draw_walks(world, walk_key, n_moves, longest)
-    return rides, sound & (is_held_out(rides.origin, rides.goal) == held_out)
+    return rides, sound & (is_held_out(rides.origin, rides.goal, percent) == held_out)

@@ -15,15 +15,17 @@ from wmjax.errors import InputError, require_between
 from wmjax.model import Taxi, checkpoint
 from wmjax.rides.corpus import Corpus
 from wmjax.settings import Recipe
-from wmjax.training import run
+from wmjax.training import log, run
 from wmjax.training.budget import Budget
 from wmjax.training.recipe import Settled
-from wmjax.training.step import STEPS_PER_CALL, Learning
+from wmjax.training.step import STEPS_PER_CALL, Learning, Progress
 from wmjax.training.validation import Validation
 from wmjax.world import World
 
 DEFAULT_MINUTES = 10.0
 _CALL_SECONDS = 2.0  # the budget and the checkpoint interval are overrun by no more than this, or one step
+
+Callback = Callable[[log.Row, Taxi | None], object]
 
 
 def train(
@@ -35,14 +37,26 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     checkpoint_seconds: float = 60.0,
+    callback: Callback | None = None,
+    tensorboard: bool = False,
 ) -> Taxi:
     """Train a model in `folder`, or go on with the one there, until the budget is spent.
 
     The budget is a total over all runs on the folder, and by default the one it had. One in `steps` is
-    exactly repeatable. `rides` names a rides file to train on.
+    exactly repeatable. The folder also gets `log.csv`, with a row for each step, and `curve.png`.
+
+    Args:
+        rides: A rides file to train on.
+        callback: Called as `callback(row, taxi)` with each row of the log, as a dict. `taxi` is the model if that
+            step was a checkpoint, and otherwise None.
+        tensorboard: Write the rows as events too, under `tensorboard/`. It needs the extra of that name.
     """
     folder, budget = Path(folder), Budget(minutes, steps)
     require_between("the checkpoint interval", checkpoint_seconds, 0, math.inf)
+    if tensorboard:
+        log.event_writer()  # refused now, before anything is written
+    if callback is not None and not callable(callback):
+        raise InputError(f"the callback must be a function of a row and a taxi, not a {type(callback).__name__}")
     corpus = None if rides is None else Corpus.open(rides, world)
     supply = None
     if not hosts.agreed((folder / checkpoint.MANIFEST).exists()):
@@ -55,7 +69,19 @@ def train(
         taxi = _with_history(taxi, budget=total, recipe=dataclasses.asdict(settled))
         if taxi.card.history["steps"]:  # another run got the lock first, and its place in the rides counts
             supply = None
-        return _resume(taxi, folder, settled, lambda: supply or run.supply(taxi, settled, corpus), checkpoint_seconds)
+        step, seconds = taxi.card.history["steps"], taxi.card.history["seconds"]
+        if Budget(**total).spent(step, seconds) >= 1:
+            progress.console.print(
+                f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent."
+            )
+            return taxi
+        if step:
+            progress.console.print(f"Resuming {folder} at step {step:,}.")
+        with log.opened(folder, step, tensorboard) as add:
+            supply = supply or run.supply(taxi, settled, corpus)
+            taxi = _resume(taxi, folder, settled, supply, checkpoint_seconds, add, callback)
+        hosts.on_first(lambda: log.draw_curve(folder, f"{taxi.card.name}: {settled.method}", settled.targets == "soft"))
+        return taxi
 
 
 def _with_history(taxi: Taxi, **changes: Any) -> Taxi:
@@ -63,17 +89,17 @@ def _with_history(taxi: Taxi, **changes: Any) -> Taxi:
 
 
 def _resume(
-    taxi: Taxi, folder: Path, recipe: Settled, supply: Callable[[], run.Supply], checkpoint_seconds: float
+    taxi: Taxi,
+    folder: Path,
+    recipe: Settled,
+    supply: run.Supply,
+    checkpoint_seconds: float,
+    add_to_log: Callable[[list[log.Row]], None],
+    callback: Callback | None,
 ) -> Taxi:
     budget = Budget(**taxi.card.history["budget"], snapshots=recipe.snapshots)
     step, seconds, targets = (taxi.card.history[name] for name in ("steps", "seconds", "targets"))
-    if budget.spent(step, seconds) >= 1:
-        progress.console.print(f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent.")
-        return taxi
-    if step:
-        progress.console.print(f"Resuming {folder} at step {step:,}.")
-
-    feed, held_out, trainer = supply()
+    feed, held_out, trainer = supply
     trainer.begin(run.load_learning(taxi, folder, recipe), taxi.world)
     validate = Validation(taxi, held_out) if len(held_out) else None
 
@@ -89,20 +115,44 @@ def _resume(
             shares, due = budget.next_shares(step, seconds, most), budget.snapshots_due(step, seconds)
             rates = [recipe.rate_multiplier(step + ahead, share) for ahead, share in enumerate(shares)]
             made = trainer.advance(step, rates, feed.take(len(rates)) if feed else None)
-            _require_finite(made.loss, folder, step)
+            for ahead, loss in enumerate(made.loss):
+                _require_finite(loss, folder, step + ahead)
             call_began, seconds = max(seconds, saved_at), clock()
-            step, targets = step + len(rates), targets + int(made.targets)
+            rows = _rows(made, step, targets, recipe.learning_rate * np.array(rates), call_began, seconds)
+            step, targets = step + len(rates), targets + int(made.targets.sum())
             most = int(np.clip(_CALL_SECONDS * len(rates) / max(seconds - call_began, 1e-9), 1, STEPS_PER_CALL))
-            show(budget.spent(step, seconds), f"step {step:,}, loss {made.next_token_loss:.4f}")
+            show(budget.spent(step, seconds), f"step {step:,}, loss {made.next_token_loss[-1]:.4f}")
 
             snapshot = budget.snapshots_due(step, seconds) > due
-            if snapshot or seconds - saved_at >= checkpoint_seconds or budget.spent(step, seconds) >= 1:
+            saving = snapshot or seconds - saved_at >= checkpoint_seconds or budget.spent(step, seconds) >= 1
+            if saving:
                 snapshots = taxi.card.history["snapshots"] + [step] * snapshot
                 taxi = _with_history(taxi, place=feed.place if feed else [0, 0], snapshots=snapshots)
-                point = {"steps": step, "seconds": seconds, "targets": targets, "loss": float(made.next_token_loss)}
-                taxi = _checkpoint(taxi, trainer.learning, folder, validate, point)
+                point = {"steps": step, "seconds": seconds, "targets": targets, "loss": rows[-1]["next_token_loss"]}
+                taxi, learning, figures = _validated(taxi, trainer.learning, folder, validate, point)
+                rows[-1] |= figures
+            add_to_log(rows)  # before the checkpoint, so that no step of a saved model is missing
+            if saving:
+                run.save(taxi, learning, folder)
+                _announce(point, figures)
                 saved_at = clock()  # from the end of the save, or a slow disk would leave no time to train
+            if callback:
+                for row in rows:
+                    callback(row, taxi if saving and row is rows[-1] else None)
     return taxi
+
+
+def _rows(made: Progress, step: int, targets: int, rates: np.ndarray, began: float, ended: float) -> list[log.Row]:
+    """The clock is read once a call, and its steps share that time equally."""
+    columns = {
+        "step": step + 1 + np.arange(len(rates)),
+        "seconds": np.linspace(began, ended, len(rates) + 1)[1:].round(3),
+        "targets": targets + np.cumsum(made.targets, dtype=np.int64),
+        "learning_rate": rates,
+        "loss": made.loss,
+        "next_token_loss": made.next_token_loss,
+    }
+    return [{name: values[row].item() for name, values in columns.items()} for row in range(len(rates))]
 
 
 def _require_finite(loss: Any, folder: Path, step: int) -> None:
@@ -112,17 +162,20 @@ def _require_finite(loss: Any, folder: Path, step: int) -> None:
         )
 
 
-def _checkpoint(
+def _validated(
     taxi: Taxi, learning: Learning, folder: Path, validate: Validation | None, point: dict[str, Any]
-) -> Taxi:
+) -> tuple[Taxi, Learning, dict[str, float]]:
+    """What a checkpoint stores, and its figures on the held-out rides."""
     learning = jax.tree.map(np.array, learning)  # a copy: the next step reuses the device's memory
     taxi = taxi.replace(model=learning.student.model.replace(precision="float32"))
     held_out = validate(taxi) if validate else {}
     for number in (*held_out.values(), *map(np.sum, jax.tree.leaves(learning))):
         _require_finite(number, folder, point["steps"])
     taxi = _with_history(taxi, **point, **held_out, curve=[*taxi.card.history["curve"], point | held_out])
-    run.save(taxi, learning, folder)
+    return taxi, learning, held_out
+
+
+def _announce(point: dict[str, Any], held_out: dict[str, float]) -> None:
     names = {"loss": "training loss", "held_out_loss": "held-out loss", "held_out_kl": "KL from the ideal driver"}
     figures = ", ".join(f"{names[name]} {value:.4f}" for name, value in (held_out or {"loss": point["loss"]}).items())
     progress.console.print(f"{point['seconds'] / 60:5.1f} min, step {point['steps']:,}: {figures}")
-    return taxi

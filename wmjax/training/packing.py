@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from wmjax.draws import generator_for
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree, take
-from wmjax.rides import END, Rides
+from wmjax.rides import Rides
 
 _MOST_PADDING = 0.05
 _FEWEST_RIDES = 4096  # a smaller block is repeated, or its last, part-filled row would count for much
@@ -24,7 +24,7 @@ class Batch(Pytree):
     position: Int[Array | np.ndarray, "*steps rows tokens"]  # within its ride; 0 for padding
     next_token: Int[Array | np.ndarray, "*steps rows tokens"]
     counts: Bool[Array | np.ndarray, "*steps rows tokens"]  # whether the next token is a move or `end` to learn
-    ideal: Float[Array | np.ndarray, "*steps rows tokens 9"] | None = None  # soft targets, as log-probabilities
+    ideal: Float[Array | np.ndarray, "*steps rows tokens actions"] | None = None  # soft targets, as log-probabilities
 
 
 def _patterns(lengths: Int[np.ndarray, "rides"], width: int) -> Iterator[tuple[list[int], int]]:
@@ -78,7 +78,12 @@ def pack(rides: Rides, width: int, rng: np.random.Generator) -> Batch:
         return slots.reshape(n_rows, width)[order]
 
     positions = spread(position, 0)
-    return Batch(spread(tokens[ride, position], END), positions, spread(tokens[ride, position + 1], END), positions > 0)
+    return Batch(
+        spread(tokens[ride, position], rides.end),
+        positions,
+        spread(tokens[ride, position + 1], rides.end),
+        positions > 0,
+    )
 
 
 def next_block(block: Callable[[int], Rides], first: int) -> tuple[int, Rides]:

@@ -10,7 +10,7 @@ from wmjax.errors import InputError, require_between
 from wmjax.model import Architecture
 from wmjax.model.transformer import Form
 from wmjax.rides import vocabulary_size
-from wmjax.rides.walks import SHORTEST_WALK, default_longest_walk
+from wmjax.rides.walks import SHORTEST_WALK, default_held_out_percent, default_longest_walk
 from wmjax.settings import Dataset, Precision, Recipe
 from wmjax.training.muon import muon
 from wmjax.world import World
@@ -57,6 +57,7 @@ class Settled:
     precision: Precision
     snapshots: int
     seed: int
+    held_out_percent: int = 1  # as in every run of 0.1.0, which did not store it
 
     @property
     def method(self) -> str:
@@ -116,6 +117,7 @@ def settle(recipe: Recipe, world: World, longest_in_file: int | None = None) -> 
         "precision": "float32" if jax.default_backend() == "cpu" else "bfloat16",
         "snapshots": 0,
         "seed": 0,
+        "held_out_percent": default_held_out_percent(world),
     }
     settled = Settled(**defaults | chosen)
     require_between("the longest ride, in moves,", settled.longest_walk, SHORTEST_WALK, CONTEXT - 2)

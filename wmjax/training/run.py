@@ -45,6 +45,7 @@ def start(world: World, folder: Path, asked: Recipe, budget: Budget, corpus: Cor
         history["rides_file"] = {"name": corpus.path.name, "sha256": corpus.sha256}
     initial = functools.partial(Transformer.random, recipe.architecture(world), recipe.seed)
     taxi = Taxi(jax.eval_shape(initial), world, recipe.longest_walk, Card(folder.name, history), recipe.data)
+    taxi = taxi.replace(held_out_percent=recipe.held_out_percent)
     made, model = supply(taxi, recipe, corpus), initial()
     checkpoint.save(taxi.replace(model=model), folder, optimizer=_beside_the_weights(_fresh(recipe, model)))
     return made
@@ -55,17 +56,17 @@ def stored_recipe(taxi: Taxi, folder: Path, asked: Recipe, corpus: Corpus | None
     if "recipe" not in history:
         raise InputError(f"{folder}: holds a model that wmjax did not train; choose another folder")
     checkpoint.require_resumable(folder)
-    recipe = history["recipe"]
+    recipe = Settled(**history["recipe"])
     if asked.batch and not history["steps"]:  # the first step may have run out of memory
-        recipe = recipe | {"batch": asked.batch}
+        recipe = dataclasses.replace(recipe, batch=asked.batch)
     for name, value in given(asked).items():
-        if value != (stored := recipe[name]):
+        if value != (stored := getattr(recipe, name)):
             raise InputError(f"{folder}: was started with {name}={stored}, not {value}; choose another folder")
     file = history.get("rides_file", {})
     if file.get("sha256") != (corpus and corpus.sha256):
         source = f"the rides file {file['name']}, which it needs unchanged to resume" if file else taxi.data
         raise InputError(f"{folder}: was started on {source}")
-    return Settled(**recipe)
+    return recipe
 
 
 def supply(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Supply:
@@ -78,14 +79,15 @@ def supply(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Supply:
 def _held_out_rides(taxi: Taxi, corpus: Corpus | None) -> Rides:
     if corpus is None:
         return taxi.rides(_HELD_OUT_RIDES, split="held_out")
-    return corpus.block(0, 0, held_out=True)[:_HELD_OUT_RIDES]
+    return corpus.block(0, 0, held_out=True, percent=taxi.held_out_percent)[:_HELD_OUT_RIDES]
 
 
 def _feed(taxi: Taxi, recipe: Settled, corpus: Corpus | None) -> Feed | None:
     if corpus is not None:
-        block = functools.partial(corpus.block, recipe.seed)
+        block = functools.partial(corpus.block, recipe.seed, percent=recipe.held_out_percent)
     elif recipe.data is not None and recipe.data != "random-walks":
-        block = functools.partial(draw_block, taxi.world, recipe.data, recipe.longest_walk, "train", recipe.seed)
+        dataset = recipe.data, recipe.longest_walk, recipe.held_out_percent
+        block = functools.partial(draw_block, taxi.world, *dataset, "train", recipe.seed)
     else:
         return None
     shape = row_shape(next_block(block, 0)[1], recipe.longest_walk, recipe.batch)

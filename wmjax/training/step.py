@@ -37,11 +37,11 @@ class Learning(Pytree):
 
 
 class Progress(Pytree):
-    """Of one call."""
+    """Of each step of one call."""
 
-    loss: Float[Array, ""]  # the last step's
-    next_token_loss: Float[Array, ""]
-    targets: Int[Array, ""]  # moves and `end`s learnt from, over all its steps
+    loss: Float[Array, "steps"]
+    next_token_loss: Float[Array, "steps"]
+    targets: Int[Array, "steps"]  # moves and `end`s learnt from
 
 
 def weights_of(student: Student) -> Params:
@@ -94,7 +94,7 @@ class Trainer:
         """One step for each of at most `STEPS_PER_CALL` rates."""
         inputs = self._place(_schedule(step, rates)), self._place(self._by_row(fed), None, _ROWS)
         self.learning, progress = self.update(self.learning, self._streets, *inputs)
-        return jax.device_get(progress)
+        return take(jax.device_get(progress), slice(len(rates)))
 
     def _by_row(self, fed: Batch | None) -> tuple[np.ndarray, Batch | None]:
         def padded(x: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _update(
 
     def draw(step: Array) -> Walks:
         keys = jax.vmap(lambda each: key_for(recipe.seed, "train", step, each))(row)
-        return Walks.draw(world, keys, recipe.longest_walk)
+        return Walks.draw(world, keys, recipe.longest_walk, recipe.held_out_percent)
 
     # For all steps at once: a walk is a long chain of tiny operations, which take as long for ten batches as for one.
     supply = jax.vmap(draw)(first_step + jnp.arange(STEPS_PER_CALL)) if fed is None else fed
@@ -152,8 +152,8 @@ def _update(
         changes, optimizer = transform.update(weights_of(gradient), learning.optimizer, weights_of(student))
         weights = jax.tree.map(lambda weight, change: weight + rates[index] * change, weights_of(student), changes)
         student = Student(student.model.replace(params=weights["model"]), weights["dynamics"])
-        return Learning(student, optimizer), Progress(losses[0], losses[1], so_far.targets + total(batch.counts.sum()))
+        made = Progress(losses[0], losses[1], total(batch.counts.sum()))
+        return Learning(student, optimizer), jax.tree.map(lambda every, own: every.at[index].set(own), so_far, made)
 
-    return jax.lax.fori_loop(
-        0, count, one_step, (learning, Progress(jnp.zeros(()), jnp.zeros(()), jnp.zeros((), jnp.int32)))
-    )
+    nothing = Progress(*(jnp.zeros(STEPS_PER_CALL, kind) for kind in (jnp.float32, jnp.float32, jnp.int32)))
+    return jax.lax.fori_loop(0, count, one_step, (learning, nothing))

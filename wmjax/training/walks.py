@@ -26,7 +26,7 @@ def plan_every_goal(world: World, longest: int) -> Plans:
     return ideal.plan(world, jnp.arange(world.n_nodes), longest)
 
 
-def _row(world: World, key: PRNGKeyArray, longest: int) -> tuple[Rides, Array]:
+def _row(world: World, key: PRNGKeyArray, longest: int, percent: int) -> tuple[Rides, Array]:
     """Walks of k and longest + 2 − k moves: lengths stay uniform, and the two fill a row.
 
     A walk that gets stuck or joins a held-out pair would be padding, so a few are drawn in its place.
@@ -35,7 +35,7 @@ def _row(world: World, key: PRNGKeyArray, longest: int) -> tuple[Rides, Array]:
     first = jax.random.randint(length_key, (), SHORTEST_WALK, longest + 1)
     n_moves = jnp.array([first, longest + SHORTEST_WALK - first])
     rides, sound = draw_walks(world, walk_key, n_moves.repeat(_TRIES), longest)
-    usable = (sound & ~is_held_out(rides.origin, rides.goal)).reshape(2, _TRIES)
+    usable = (sound & ~is_held_out(rides.origin, rides.goal, percent)).reshape(2, _TRIES)
     return rides[_TRIES * jnp.arange(2) + usable.argmax(axis=1)], usable.any(axis=1)
 
 
@@ -48,9 +48,9 @@ class Walks(Pytree):
     goals: Int[Array, "rides"]
 
     @classmethod
-    def draw(cls, world: World, keys: PRNGKeyArray, longest: int) -> "Walks":
+    def draw(cls, world: World, keys: PRNGKeyArray, longest: int, held_out_percent: int = 1) -> "Walks":
         """One row for each key."""
-        drawn = jax.vmap(lambda key: _row(world, key, longest))(keys)
+        drawn = jax.vmap(lambda key: _row(world, key, longest, held_out_percent))(keys)
         rides, usable = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), drawn)
         slot, first_tokens = jnp.arange(longest + SHORTEST_WALK + 4), rides.length[::2, None] - 1
         in_second = slot >= first_tokens

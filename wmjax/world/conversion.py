@@ -1,5 +1,6 @@
 """A table of streets becomes a world: with the moves that it gives, or with moves from the streets' bearings."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping
 
@@ -9,8 +10,9 @@ from jaxtyping import Int
 from wmjax import progress
 from wmjax.errors import InputError
 from wmjax.world.directions import TABLE, Listing, Streets, drivable
-from wmjax.world.graph import MOVES, NO_STREET, World, has_way_back, label_streets, project
+from wmjax.world.graph import NO_STREET, World, has_way_back, label_streets, project
 from wmjax.world.intersections import UNKNOWN, Positions, composed, numbering, one_word
+from wmjax.world.moves import MOVES, misnamed, moves_among
 from wmjax.world.table import Table
 
 MOVES_ARE_GIVEN = "its moves are taken as given, so its streets cannot be made two-way"
@@ -49,7 +51,7 @@ def convert(nodes: Positions, edges: Table, two_way: bool = False, listing: List
     if not (edges.has("move") or bare.has_coordinates):
         raise InputError(f"{edges.source}: {NO_BEARINGS}")
     streets = drivable(edges, listed, two_way, listing)
-    return Conversion(_as_given(bare, edges, listed)) if edges.has("move") else _by_bearing(bare, edges, streets)
+    return _as_given(bare, edges, listed) if edges.has("move") else _by_bearing(bare, edges, streets)
 
 
 def _spelled(nodes: Positions, edges: Table) -> Positions:
@@ -70,16 +72,23 @@ def _ends(edges: Table, ids: list[str]) -> Int[np.ndarray, "streets 2"]:
     return ends
 
 
-def _as_given(bare: World, edges: Table, streets: Int[np.ndarray, "streets 2"]) -> World:
-    next_node = np.array(bare.next_node)
-    for row, (move, (source, target)) in enumerate(zip(edges.filled("move"), streets.tolist(), strict=True)):
-        if move.upper() not in MOVES:
-            raise edges.error(row, f"unknown move {move!r}; the moves are {' '.join(MOVES)}, and {edges.seen}")
-        slot = source, MOVES.index(move.upper())
+def _as_given(bare: World, edges: Table, streets: Int[np.ndarray, "streets 2"]) -> Conversion:
+    words = list(map(composed, edges.filled("move")))
+    # A row that is listed twice counts once, as it will once the world is saved.
+    uses = collections.Counter(word for word, _ in dict.fromkeys(zip(words, streets[:, 0].tolist(), strict=True)))
+    if fault := misnamed(uses):
+        raise edges.error(words.index(fault.word), fault.cause)
+    moves, token_of = moves_among(uses)
+    next_node = np.full((bare.n_nodes, len(moves)), NO_STREET, np.int32)
+    for row, (move, (source, target)) in enumerate(zip(words, streets.tolist(), strict=True)):
+        slot = source, token_of[move]
         if (taken := int(next_node[slot])) not in (NO_STREET, target):
             raise edges.error(row, f"move {move} from {bare.ids[source]!r} already leads to {bare.ids[taken]!r}")
         next_node[slot] = target
-    return bare.replace(next_node=next_node)
+    world = bare.replace(next_node=next_node, moves=moves)
+    unentered = () if world.is_street_map else np.setdiff1d(np.arange(world.n_nodes), streets[:, 1])
+    warning = "{}: no move leads to {!r}, so it is unreachable as a goal; rides can only start there"
+    return Conversion(world, warning=warning.format(edges.source, world.ids[unentered[0]]) if len(unentered) else None)
 
 
 def _by_bearing(bare: World, edges: Table, ways: Streets) -> Conversion:

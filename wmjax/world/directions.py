@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wmjax.world.graph import MOVES, has_way_back
+from wmjax.world.graph import has_way_back
+from wmjax.world.moves import MOVES
 from wmjax.world.table import Table, bare_name
 
 CLOSED, FORWARDS, BACKWARDS, BOTH_WAYS = range(4)  # one bit for each way

@@ -10,8 +10,10 @@ from wmjax.errors import InputError
 from wmjax.files import atomically, require_vacant
 from wmjax.world.conversion import OF_STREETS, convert
 from wmjax.world.directions import with_compass_as_moves
-from wmjax.world.graph import MOVES, World
+from wmjax.world.district import require_reachable
+from wmjax.world.graph import World
 from wmjax.world.intersections import COORDINATES, Positions, positions
+from wmjax.world.moves import are_compass_points
 from wmjax.world.table import Table, read_table
 
 NODES_FILE, EDGES_FILE = "nodes.csv", "edges.csv"
@@ -47,12 +49,19 @@ def load_world(folder: Path | str) -> World:
     if edges.has("source") and not edges.has("move"):
         remedy = f"'wmjax world {folder} --out DIR' adds one"
         raise InputError(f"{edges.source}: has no 'move' column; {remedy}; {edges.seen}")
-    return convert(nodes, edges).world
+    read = convert(nodes, edges)
+    require_reachable(read.world, edges.source)
+    return read.told()
 
 
 def read_tables(folder: Path, crs: str | None = None) -> tuple[Positions, Table]:
     nodes_file, edges_file = table_files(folder)
-    nodes, edges = read_nodes(nodes_file, crs), with_compass_as_moves(read_table(edges_file, _ENDS, OF_STREETS))
+    table = read_table(nodes_file, _ID, COORDINATES)
+    edges = with_compass_as_moves(read_table(edges_file, _ENDS, OF_STREETS))
+    # Beside compass points, other columns are likely to be coordinates under names that we do not know.
+    if not edges.has("move") or (table.others and are_compass_points(edges.columns["move"])):
+        _require_coordinates(table)
+    nodes = positions(table, crs)
     for name in nodes:
         if name.lower() in ("total", "sum") and not any(name in edges.columns[end] for end in _ENDS):
             raise InputError(f"{nodes_file}: {name!r} has no streets and looks like a row of sums; remove it")
@@ -73,20 +82,25 @@ def _one_of(names: Sequence[str], folder: Path) -> Path:
 
 
 def read_nodes(path: Path, crs: str | None = None) -> Positions:
-    """A map with no coordinates at all leaves both columns empty."""
-    nodes = read_table(path, _ID, COORDINATES)
-    if not nodes.columns.keys() & COORDINATES:
-        raise InputError(f"{path}: has no columns of coordinates: 'lat' and 'lon', or 'x' and 'y'; {nodes.seen}")
+    _require_coordinates(nodes := read_table(path, _ID, COORDINATES))
     return positions(nodes, crs)
+
+
+def _require_coordinates(nodes: Table) -> None:
+    """A map with no coordinates at all may leave both columns empty."""
+    if not nodes.columns.keys() & COORDINATES:
+        cause = "has no columns of coordinates: 'lat' and 'lon', or 'x' and 'y'"
+        raise InputError(f"{nodes.source}: {cause}; {nodes.seen}")
 
 
 def save_world(world: World, folder: Path | str) -> None:
     """Write a new world folder."""
     require_vacant(Path(folder))
-    ids = world.ids
+    require_reachable(world, "the world")
+    ids, moves = world.ids, world.moves
     places = np.asarray(world.lat_lon).tolist() if world.has_coordinates else [("", "")] * len(ids)
     nodes = ((name, *place) for name, place in zip(ids, places, strict=True))
-    edges = ((ids[source], MOVES[move], ids[target]) for source, move, target in zip(*world.streets(), strict=True))
+    edges = ((ids[source], moves[move], ids[target]) for source, move, target in zip(*world.streets(), strict=True))
     with atomically(Path(folder)) as draft:
         draft.mkdir()
         _write_csv(draft / NODES_FILE, ("id", "lat", "lon"), nodes)

@@ -1,4 +1,4 @@
-"""A city as a table: where each of eight moves leads from each intersection."""
+"""A world as a table: where each move leads from each intersection."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,36 +9,38 @@ from scipy import sparse
 
 from wmjax.errors import InputError, Undefined
 from wmjax.pytree import Pytree, require_shape, static
+from wmjax.world.moves import MOVES, Numbering, misnamed, moves_among
 
-MOVES = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
 NO_STREET = -1
 MAX_INTERSECTIONS, MAX_GENERATED = 1_000_000, 100_000
 NO_COORDINATES = "the world has no coordinates; add them with 'wmjax world SOURCE --coordinates FILE'"
 METRES_PER_DEGREE = 111_195.0
 
 
-class World(Pytree):
-    """A street map. Intersections are numbered in the sorted order of their ids, whatever order a file had.
+class World(Pytree, Numbering):
+    """A street map, or any finite automaton. Intersections are numbered in the sorted order of their ids.
 
     Attributes:
-        next_node: (intersections, 8) Where each of the `MOVES` leads, or -1 where there is no street.
+        next_node: (intersections, moves) Where each move leads, or -1 where there is no street.
         lat_lon: (intersections, 2) Degrees, or NaN for a map that came without.
         ids: Each intersection's name.
+        moves: Each move's name. A street map has the eight `MOVES`; an automaton has its own, in sorted order.
 
     >>> city = wm.grid_city(9)
     >>> city.n_nodes, city.legal.shape
     (9, (9, 8))
     """
 
-    next_node: Int[Array | np.ndarray, "nodes 8"]
+    next_node: Int[Array | np.ndarray, "nodes moves"]
     lat_lon: Float[Array | np.ndarray, "nodes 2"]
     ids: tuple[str, ...] = static(repr=False)
+    moves: tuple[str, ...] = static(default=MOVES, repr=False)
 
     @classmethod
     def build(
         cls, ids: Sequence[str], lat_lon: Float[np.ndarray, "nodes 2"], next_node: Int[np.ndarray, "nodes 8"]
     ) -> "World":
-        """A world from rows in any order."""
+        """A street map from rows in any order."""
         require_shape("the table of streets", next_node, (len(ids), len(MOVES)))
         require_shape("the table of coordinates", lat_lon, (len(ids), 2))
         for target in next_node[(next_node < NO_STREET) | (next_node >= len(ids))][:1]:
@@ -56,13 +58,18 @@ class World(Pytree):
         return int(self.legal.sum())
 
     @property
-    def legal(self) -> Bool[Array | np.ndarray, "nodes 8"]:
-        """(intersections, 8) Which moves have a street."""
+    def legal(self) -> Bool[Array | np.ndarray, "nodes moves"]:
+        """(intersections, moves) Which moves have a street."""
         return self.next_node != NO_STREET
 
     @property
     def has_coordinates(self) -> bool:
         return not np.isnan(np.asarray(self.lat_lon)).any()
+
+    @property
+    def has_bearings(self) -> bool:
+        """Whether both its intersections and its moves lie on a plane."""
+        return self.is_street_map and self.has_coordinates
 
     @property
     def metres(self) -> Float[np.ndarray, "nodes 2"]:
@@ -92,9 +99,10 @@ class World(Pytree):
         return sparse.csr_array((np.ones(len(source)), (source, target)), shape=(self.n_nodes,) * 2)
 
     def fingerprint(self) -> str:
-        """Identifies ids and streets. Coordinates are left out: a model never sees them."""
+        """Identifies ids, moves and streets. Coordinates are left out: a model never sees them."""
         streets = np.asarray(self.next_node, dtype="<i4").tobytes()
-        return hashlib.sha256("\n".join(self.ids).encode() + streets).hexdigest()
+        words = self.ids if self.is_street_map else (*self.ids, "", *self.moves)
+        return hashlib.sha256("\n".join(words).encode() + streets).hexdigest()
 
     def unfenced(self) -> "World":
         """Here a move with no street leaves the taxi in place and the ride goes on."""
@@ -107,11 +115,15 @@ class World(Pytree):
         kept = np.array(sorted(nodes, key=self.ids.__getitem__), dtype=np.int64)
         renumbered = np.full(self.n_nodes + 1, NO_STREET, np.int32)  # NO_STREET reads the spare last slot
         renumbered[kept] = np.arange(len(kept))
-        return World(
-            next_node=renumbered[np.asarray(self.next_node)[kept]],
-            lat_lon=np.asarray(self.lat_lon)[kept],
-            ids=tuple(self.ids[node] for node in kept),
-        )
+        next_node = renumbered[np.asarray(self.next_node)[kept]]
+        # An automaton has only the moves that some street has, or it would read back as another once it is saved.
+        uses = {name: n for name, n in zip(self.moves, (next_node != NO_STREET).sum(axis=0), strict=True) if n}
+        if fault := misnamed(uses):
+            raise InputError(f"in the part that is kept: {fault.cause}")
+        moves, token_of = moves_among(uses)
+        table = np.full((len(kept), len(moves)), NO_STREET, np.int32)
+        table[:, [*token_of.values()]] = next_node[:, [*map(self.moves.index, token_of)]]
+        return World(table, np.asarray(self.lat_lon)[kept], tuple(self.ids[node] for node in kept), moves)
 
 
 def has_way_back(streets: Int[np.ndarray, "streets 2"]) -> Bool[np.ndarray, "streets"]:

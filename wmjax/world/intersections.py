@@ -7,7 +7,7 @@ import contextlib
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -38,6 +38,11 @@ def one_word(name: str) -> str:
     if name.startswith("(") and name.endswith(")") and "," in name:
         return re.sub(r"np\.\w+|[()' ]", "", name).replace(",", "_")
     return name
+
+
+def id_of(node: Hashable) -> str:
+    """For a Python object."""
+    return "_".join(map(id_of, node)) if isinstance(node, tuple) else one_word(str(node))
 
 
 def composed(name: str) -> str:

@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["networkx"]
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from wmjax.errors import InputError
 from wmjax.world.conversion import NO_BEARINGS, OF_STREETS, Conversion, convert
 from wmjax.world.directions import BOTH_WAYS, FORWARDS, Listing, with_compass_as_moves
 from wmjax.world.graph import World
-from wmjax.world.intersections import COORDINATES, one_word, positions
+from wmjax.world.intersections import COORDINATES, id_of, one_word, positions
 from wmjax.world.table import Columns, Table, find_columns, quoted
 
 
@@ -23,7 +23,7 @@ def from_networkx(graph: nx.Graph, *, two_way: bool = False, crs: str | None = N
 
 
 def convert_graph(graph: nx.Graph, source: Path | str, two_way: bool, crs: str | None) -> Conversion:
-    ids = {node: _id(node) for node in graph}
+    ids = {node: id_of(node) for node in graph}
     if len(set(ids.values())) < len(ids):
         raise InputError(f"{source}: two nodes have the same id once written as text, as 1 and '1' have")
     names = list(ids.values())
@@ -47,10 +47,6 @@ def convert_graph(graph: nx.Graph, source: Path | str, two_way: bool, crs: str |
     return convert(positions(nodes, crs or str(graph.graph.get("crs") or "")), edges, two_way, listing)
 
 
-def _id(node: Hashable) -> str:
-    return "_".join(map(_id, node)) if isinstance(node, tuple) else one_word(str(node))
-
-
 def _attributes(items: Iterable[Mapping[Any, Any]], defaults: Mapping[Any, Any] | None) -> dict[str, list[str]]:
     """networkx keeps GraphML's default values apart."""
     items, defaults = list(items), defaults or {}
@@ -59,7 +55,7 @@ def _attributes(items: Iterable[Mapping[Any, Any]], defaults: Mapping[Any, Any] 
 
 
 def _cell(value: Any) -> str:
-    text = _id(value) if isinstance(value, tuple) else str(value).strip()
+    text = id_of(value) if isinstance(value, tuple) else str(value).strip()
     return "" if text in ("None", "nan") else text
 
 

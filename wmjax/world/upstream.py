@@ -8,8 +8,9 @@ import numpy as np
 
 from wmjax import pickles
 from wmjax.errors import InputError, require_between
-from wmjax.world.graph import MAX_INTERSECTIONS, MOVES, NO_STREET, World, wrapped
+from wmjax.world.graph import MAX_INTERSECTIONS, NO_STREET, World, wrapped
 from wmjax.world.intersections import numbering
+from wmjax.world.moves import MOVES
 
 STREETS = "node_and_direction_to_neighbor"
 MAP_FILE = f"{STREETS}.pkl"

@@ -14,7 +14,7 @@ from wmjax.measures.failure.code import deep, position_code
 from wmjax.measures.failure.collect import collected
 from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
-from wmjax.rides import END, Rides
+from wmjax.rides import Rides
 from wmjax.run import Grid, sweep
 
 INTACT = 1e6  # a limit on the write that no state reaches
@@ -25,7 +25,7 @@ _RANKS = 24
 def sound_states(study: Study) -> Rides:
     """Stress rides cut at one deep state each, which decodes rightly and whose top token is a legal move."""
     sample = collected(study, "stress").sample
-    states = deep(study, sample.states).query(f"not slip and not top_illegal and top < {END}")
+    states = deep(study, sample.states).query(f"not slip and not top_illegal and top < {study.taxi.world.end}")
     require_some(len(states), "deep stress states that decode rightly and favour a legal move")
     chosen = states.sample(frac=1, random_state=study.rng("sound states")).drop_duplicates("ride")
     return traces.prefixes(sample.rides, chosen[: study.protocol.sample(700)])

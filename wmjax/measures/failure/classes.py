@@ -10,7 +10,7 @@ from wmjax.measures.failure.code import give_up_threshold, position_code
 from wmjax.measures.failure.collect import Test, Traced, collected, defined_tests
 from wmjax.measures.slips import recoveries
 from wmjax.measures.study import Study, once
-from wmjax.rides import END, Outcome
+from wmjax.rides import Outcome
 from wmjax.run import replay_last
 
 CLASSES = tuple(meanings.CLASSES)
@@ -38,7 +38,7 @@ def classified(study: Study, failed: Traced) -> pd.DataFrame:
         return last.assign(kind="", silent_by_chance=0.0)
     n_others, n_rivals = study.taxi.world.n_nodes - 1, n_suppliers(study)
     (rivals,) = replay_last(study.taxi, traces.prefixes(failed.rides, last), [code.rivals(n_rivals)])
-    likeliest = np.where(code.legal[last.node], -1, last[traces.MODEL_COLUMNS[:END]]).argmax(axis=1)
+    likeliest = np.where(code.legal[last.node], -1, last[traces.model_columns(study.taxi.world)[:-1]]).argmax(axis=1)
     supplied = code.legal[rivals[:, 0], likeliest[:, None]].any(axis=1)
     conditions = [
         last.p_illegal < study.protocol.low_mass,

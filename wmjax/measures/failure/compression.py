@@ -8,7 +8,7 @@ from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import position_code
 from wmjax.measures.failure.shift import bands
 from wmjax.measures.study import Study, require_some
-from wmjax.rides import FIRST_NODE, Outcome, Rides, follow
+from wmjax.rides import Outcome, Rides, follow
 from wmjax.world import goal_distances
 
 _PAPER_BAND_ENDS = 20, 40, 60
@@ -62,7 +62,7 @@ def fixed_routes(study: Study) -> pd.DataFrame:
     offers = np.array([in_reach & (band == each) for each in range(band.max() + 1)])
     offers = offers[offers.any(axis=2).mean(axis=1) >= _LEAST_OFFERED]  # a rare band would rule out most routes
 
-    pairs, lengths = Rides.between(meeting, meeting), np.full(len(meeting), n_moves)
+    pairs, lengths = Rides.between(meeting, meeting, world=taxi.world), np.full(len(meeting), n_moves)
     one, other, sound = equivalence.two_routes_into(study, pairs, lengths, rng)
     kept = np.flatnonzero(sound & offers.any(axis=2).all(axis=0))[:wanted]
     require_some(len(kept) * len(offers), "routes with a goal in every band of distance")
@@ -70,7 +70,7 @@ def fixed_routes(study: Study) -> pd.DataFrame:
 
     def with_each_goal(routes: Rides) -> Rides:
         tokens = np.tile(routes.tokens[kept], (len(offers), 1))
-        tokens[:, 1] = FIRST_NODE + goal
-        return Rides.of(tokens)
+        tokens[:, 1] = routes.first_node + goal
+        return Rides.of(tokens, world=taxi.world)
 
     return trials(study, with_each_goal(one), with_each_goal(other))

@@ -13,30 +13,35 @@ from wmjax.engine import At, Readout, readout
 from wmjax.features import PositionCode
 from wmjax.model import Taxi
 from wmjax.reductions import argmax
-from wmjax.rides import END, N_ACTIONS, Rides, follow, ideal
-from wmjax.rides.text import ACTION_WORDS
+from wmjax.rides import Rides, follow, ideal
 from wmjax.run import replay
-from wmjax.world import goal_distances
+from wmjax.world import World, goal_distances
 
-MODEL_COLUMNS = [f"p_{word}" for word in ACTION_WORDS]
-IDEAL_COLUMNS = [f"ideal_{word}" for word in ACTION_WORDS]
 NO_TOKEN = -1
 
 
+def model_columns(world: World) -> list[str]:
+    return [f"p_{word}" for word in world.actions]
+
+
+def ideal_columns(world: World) -> list[str]:
+    return [f"ideal_{word}" for word in world.actions]
+
+
 @readout
-def _chances(logits: Float[Array, "vocabulary"], at: At, *, legal: Bool[Array, "nodes 8"]) -> dict[str, Array]:
-    log_probs = jax.nn.log_softmax(logits)
-    allowed = jnp.zeros(len(logits), bool).at[:END].set(legal[at.state.node]).at[END].set(True)
+def _chances(logits: Float[Array, "vocabulary"], at: At, *, legal: Bool[Array, "nodes moves"]) -> dict[str, Array]:
+    log_probs, end = jax.nn.log_softmax(logits), legal.shape[1]
+    allowed = jnp.zeros(len(logits), bool).at[:end].set(legal[at.state.node]).at[end].set(True)
     top = argmax(logits)
     return {
-        "actions": log_probs[:N_ACTIONS],
+        "actions": log_probs[: end + 1],
         "p_illegal": jnp.sum(jnp.exp(log_probs), where=~allowed),  # not 1 − the rest, which would round to zero
         "top": top,
         "top_illegal": ~allowed[top],
     }
 
 
-def chances(legal: Bool[Array | np.ndarray, "nodes 8"]) -> Readout:
+def chances(legal: Bool[Array | np.ndarray, "nodes moves"]) -> Readout:
     return _chances(legal=legal).at_logits()
 
 
@@ -61,7 +66,7 @@ def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any], *, with_ideal: b
     depth, node, log_probs = position - 1, state.node[kept], odds["actions"][kept]
     following = np.asarray(rides.resized(kept.shape[1] + 1).tokens)[row, position + 1]
     following = np.where(position + 1 < rides.length[row], following, NO_TOKEN)
-    spent = pd.Series(-log_probs[np.arange(len(row)), following.clip(0, END)])
+    spent = pd.Series(-log_probs[np.arange(len(row)), following.clip(0, rides.end)])
     code = {name: np.where(depth > 0, values[kept][:, 0], np.nan) for name, values in vitals.items()}
     columns = {
         "ride": rides.index[row],
@@ -76,14 +81,14 @@ def tabulate(taxi: Taxi, rides: Rides, readings: Sequence[Any], *, with_ideal: b
         **{name: odds[name][kept] for name in ("p_illegal", "top", "top_illegal")},
         "surprise": (spent.groupby(row).cumsum() - spent) / np.where(depth > 0, depth, np.nan),
     }
-    own = dict(zip(MODEL_COLUMNS, np.exp(log_probs).T, strict=True))
+    own = dict(zip(model_columns(taxi.world), np.exp(log_probs).T, strict=True))
     if not with_ideal:
         return pd.DataFrame(columns | own)
     best = ideal.ride_log_probs(taxi.world, rides, taxi.longest_walk)[kept]
     # With the goal out of reach, the ideal driver's `end` is a convention and not a probability.
-    best[(best[:, END] == 0) & (node != state.goal[kept])] = np.nan
+    best[(best[:, rides.end] == 0) & (node != state.goal[kept])] = np.nan
     columns["kl"] = ideal.divergence(best, log_probs)
-    return pd.DataFrame(columns | own | dict(zip(IDEAL_COLUMNS, np.exp(best).T, strict=True)))
+    return pd.DataFrame(columns | own | dict(zip(ideal_columns(taxi.world), np.exp(best).T, strict=True)))
 
 
 def prefixes(rides: Rides, states: pd.DataFrame) -> Rides:

@@ -11,8 +11,6 @@ from wmjax import pickles
 from wmjax.errors import InputError
 from wmjax.files import read_json_object, read_text
 from wmjax.model.importing.containers import Checkpoint
-from wmjax.rides import N_ACTIONS
-from wmjax.rides.text import ACTION_WORDS
 from wmjax.world import World
 from wmjax.world.intersections import UNKNOWN, numbering
 from wmjax.world.upstream import STREETS, world_of
@@ -71,7 +69,7 @@ def _json_words(path: Path, world: World) -> Words:
         words |= {token["content"]: token["id"] for token in added}
         # Special tokens may have any name, and are often added with no row in the model.
         node_of, special = numbering(world.ids), {token["content"] for token in added if token.get("special")}
-        unused = {word for word in special - set(ACTION_WORDS) if node_of(word) == UNKNOWN}
+        unused = {word for word in special - set(world.actions) if node_of(word) == UNKNOWN}
         words = {str(word): row for word, row in words.items() if word not in unused}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a whole tokenizer ({type(error).__name__}: {error})") from None
@@ -108,10 +106,10 @@ def embedding_rows(path: Path, row_of: Words, world: World, n_rows: int) -> Int[
             raise InputError(f"{path}: {word!r} has id {row!r}, not one of the model's 0 to {n_rows - 1}")
         if word_of.setdefault(row, word) != word:
             raise InputError(f"{path}: {word!r} and {word_of[row]!r} share the id {row}")
-    ours = [*ACTION_WORDS, *world.ids]
+    ours = [*world.actions, *world.ids]
     if len(set(ours)) < len(ours):
         raise InputError(f"{path}: cannot tell a move from the world's intersection of the same name")
-    if lacking := [word for word in ACTION_WORDS if word not in row_of]:
+    if lacking := [word for word in world.actions if word not in row_of]:
         raise InputError(f"{path}: has no word for {', '.join(lacking)}, so it is not a vocabulary of rides")
 
     row_of = _spelled_as_in(world, row_of)
@@ -124,7 +122,7 @@ def embedding_rows(path: Path, row_of: Words, world: World, n_rows: int) -> Int[
             f"such as {strangers[0]!r}"
         )
     rows = np.array([row_of.get(word, -1) for word in ours])
-    absent = np.flatnonzero(rows[N_ACTIONS:] < 0)
+    absent = np.flatnonzero(rows[world.n_actions :] < 0)
     if len(absent) > _MOST_ABSENT * world.n_nodes:
         raise InputError(
             f"{path}: made for another map; it lacks {len(absent):,} of this world's {world.n_nodes:,} "

@@ -1,6 +1,7 @@
 """The page's data, as plain lists, and writing the page."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,14 @@ from wmjax.report.explorer import selection
 from wmjax.report.pages import templates
 from wmjax.report.provenance import provenance
 from wmjax.rides import Outcome, Rides, follow
-from wmjax.rides.text import ACTION_WORDS
 from wmjax.run import replay
+from wmjax.world.drawing import drawn_at
 
 MAX_RIDES = 2000
 _MOST_DRIVEN = 20_000
 _SOURCES = Path(__file__).parent.parent / "templates" / "explorer"
 _SCRIPTS = "elements", "ride", "view", "map", "timeline", "panels", "story", "list", "address", "app", "controls"
-_DIGITS = dict.fromkeys(("node", "distance", "next_token", "top", "wrong", "slip", "bearing"), 0)
+_DIGITS = dict.fromkeys(("node", "distance", "next_token", "top", "wrong", "slip"), 0)
 _DIGITS |= dict.fromkeys(("write", "wrong_score", "noise", "cosine", "shared_moves", "give_up", "surprise", "kl"), 3)
 
 
@@ -43,7 +44,7 @@ def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | 
     require_between("the number of pairs", len(pairs or ()), 0, MAX_RIDES)
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name the HTML file")
-    metres, protocol = study.taxi.world.metres, study.protocol
+    world, protocol = study.taxi.world, study.protocol
     few: dict[str, Any] = {
         "failures": protocol.failures or max(rides, 1),
         "most_rides": protocol.most_rides or _MOST_DRIVEN,
@@ -55,14 +56,14 @@ def explore(study: Study, path: Path | str, *, rides: int = 200, pairs: Rides | 
     counts = {test: len(range(place, rides, len(tests))) for place, test in enumerate(tests)}
     shown += [selection.from_test(study, test, n) for test, n in counts.items() if n]
     with progress.doing("Writing the page"):
-        source, _, target = study.taxi.world.streets()
+        source, _, target = world.streets()
         data: dict[str, Any] = {
             "about": _about(study, [test for test, n in counts.items() if n]),
-            "ids": study.taxi.world.ids,
-            "metres": _listed(metres, 0),
+            "ids": world.ids,
+            "metres": _listed(drawn_at(world), 0),
             "streets": np.column_stack([source, target]).tolist(),
-            "one_way": np.flatnonzero(study.taxi.world.one_way()).tolist(),
-            "legal": np.packbits(study.taxi.world.legal, axis=1, bitorder="little")[:, 0].tolist(),
+            "one_way": np.flatnonzero(world.one_way()).tolist(),
+            "next_node": np.asarray(world.next_node).tolist(),
             "rides": [ride for each in shown for ride in _rides(study, each)],
             "provenance": provenance([study]),
         }
@@ -85,9 +86,11 @@ def _about(study: Study, tests: list[str]) -> dict[str, Any]:
         "shape": f"{taxi.n_layers} layers of width {taxi.model.width}",
         "edits": [each["edit"] for each in taxi.edit_records()],
         "layer": failure.position_code(study).layer,
-        "compass_layer": compass_layer(study),
+        "compass_layer": compass_layer(study) if taxi.world.has_coordinates else None,
+        "to_scale": taxi.world.has_coordinates,
+        "has_bearings": taxi.world.has_bearings,
         "give_up_threshold": threshold if np.isfinite(threshold) else None,
-        "actions": ACTION_WORDS,
+        "actions": taxi.world.actions,
         "epsilon": study.protocol.epsilon,
         "words": {
             "test": meanings.TESTS | {selection.OWN: "The origin and the goal are your own."},
@@ -116,25 +119,34 @@ def _two_digits(chances: Any) -> list[float]:
     return [float(f"{each:.2g}") for each in chances]
 
 
-def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
-    """For each ride, its outcome and a list for each quantity, by depth."""
+def _by_compass(study: Study, traced: Traced) -> Callable[[int, Any], dict[str, Any]]:
+    """From a ride's row and positions to the bearings read there, and the chances with the compass removed."""
+    if not study.taxi.world.has_coordinates:
+        return lambda row, position: {}
     compass, layer, code = study.features.compass, compass_layer(study), failure.position_code(study)
     (bearing,) = replay(study.taxi, traced.rides, [compass.read().at(layer)], edits=traced.edits)
     (ablated,) = replay(
         study.taxi, traced.rides, [traces.chances(code.legal)], edits=[*traced.edits, compass.ablate().at(layer)]
     )
-    steps = {}
+    return lambda row, position: {
+        "bearing": _listed(np.degrees(bearing[row, position, 0]), 0),
+        "no_compass": _thousandths(np.exp(ablated["actions"][row, position])),
+    }
+
+
+def _steps(study: Study, traced: Traced) -> dict[int, dict[str, Any]]:
+    """For each ride, its outcome and a list for each quantity, by depth."""
+    steps, by_compass = {}, _by_compass(study, traced)
     for ride, states in in_typical_units(study, traced.states).groupby("ride", sort=False):
-        row, position = np.flatnonzero(traced.rides.index == ride)[0], states.depth + 1
-        columns = states.assign(bearing=np.degrees(bearing[row, position, 0]))
+        row = int(np.flatnonzero(traced.rides.index == ride)[0])
         steps[int(traced.rides.index[row])] = {
             "goal": int(traced.rides.goal[row]),
             "outcome": Outcome(states.outcome.iloc[0]).name.lower().replace("_", " "),
-            **{name: _listed(columns[name], digits) for name, digits in _DIGITS.items()},
+            **{name: _listed(states[name], digits) for name, digits in _DIGITS.items()},
             "p_illegal": _two_digits(states.p_illegal),
-            "model": _thousandths(states[traces.MODEL_COLUMNS]),
-            "ideal": _thousandths(states[traces.IDEAL_COLUMNS]),
-            "no_compass": _thousandths(np.exp(ablated["actions"][row, position])),
+            "model": _thousandths(states[traces.model_columns(study.taxi.world)]),
+            "ideal": _thousandths(states[traces.ideal_columns(study.taxi.world)]),
+            **by_compass(row, states.depth + 1),
         }
     return steps
 

@@ -5,6 +5,7 @@ const STAR = polyline(Array.from({ length: 11 }, (_, i) => pointAt([0, 0], 36 * 
 const DIAMOND = "M0 -7L7 0L0 7L-7 0Z";
 const SQUARE = "M-15 -15H15V15H-15Z";
 const ROOM_FOR_AN_ARROW = 18; // pixels of street
+const MOST_NAMED = 64;
 
 function pointAt([x, y], degrees, length) {
   const angle = (degrees * Math.PI) / 180;
@@ -21,9 +22,13 @@ function arrow([x, y], [toX, toY], share, size) {
 const cross = (centre, degrees) =>
   [45, 135].map((turn) => polyline([8, -8].map((length) => pointAt(centre, degrees + turn, length)))).join("");
 
-// A stroke in the move's direction, ending in a cross. A word that is no move has no direction, and gets a question mark.
+// A stroke in the move's direction, ending in a cross. A word that is no move gets a question mark, and a move with no direction its name.
 function illegalMove(from, token) {
   if (token > END) return svg("text", { class: "no-move", x: from[0] + 20, y: from[1] - 20 }, "?");
+  if (!HAS_BEARINGS) {
+    const beside = [from[0] + 22, from[1] - 22];
+    return [svg("path", { class: "illegal", d: cross(beside, 0) }), svg("text", { class: "name wrong-name", x: beside[0] + 10, y: beside[1] + 4 }, DATA.about.actions[token])];
+  }
   const tip = pointAt(from, 45 * token, 34);
   return svg("path", { class: "illegal", d: polyline([from, tip]) + cross(tip, 45 * token) });
 }
@@ -53,6 +58,19 @@ function forcedMoves(at, ride, step) {
       return svg("path", { class: each < step ? "forced" : "forced ahead", d, "data-step": each });
     }),
   );
+}
+
+// Where the picture cannot show them: the moves on the streets that leave the taxi, and the intersections that have room.
+function names({ at, holds }, here, ride) {
+  const text = (name, [x, y], words) => svg("text", { class: `name ${name}`, x, y, "text-anchor": "middle" }, words);
+  const exits = Map.groupBy([...DATA.next_node[here].keys()].filter((move) => isLegal(here, move)), (move) => DATA.next_node[here][move]);
+  const moves = [...exits].map(([there, own]) => {
+    const [[x, y], [toX, toY], words] = [at(here), at(there), own.map((move) => DATA.about.actions[move]).join(" ")];
+    return there === here ? text("move-name", [x, y + 27], `↻ ${words}`) : text("move-name", [(x + toX) / 2, (y + toY) / 2 + 4], words);
+  });
+  const inView = [...DATA.ids.keys()].filter((node) => holds(at(node)));
+  const named = inView.length <= MOST_NAMED ? inView : [...new Set([here, ride.goal, ...exits.keys()])];
+  return [...named.map((node) => text("", [at(node)[0], at(node)[1] - 15], DATA.ids[node])), ...moves];
 }
 
 function scaleBar({ scale, height }) {
@@ -88,7 +106,8 @@ function drawMap(canvas, view, ride, step, label) {
     exits,
     circle("taxi", here, 7),
     wrong !== null && circle(ride.slip[step] ? "decoded slip" : "decoded", decodedAt(ride, step), 12),
-    scaleBar(screen),
+    HAS_BEARINGS ? [] : names(screen, here, ride),
+    DATA.about.to_scale && scaleBar(screen),
   ];
   canvas.replaceChildren(svg("svg", { role: "img", "aria-label": label }, ...marks));
 }

@@ -26,10 +26,10 @@ function drawMoves(box, ride, step, repaired) {
       { class: `${token === next ? "taken" : ""} ${legal ? "" : "no-street"}` },
       html("th", { scope: "row" }, legal ? action : html("s", {}, action), remark),
       bars,
-      html("td", {}, signed(ride.model[step][token] - ride.no_compass[step][token])),
+      HAS_COMPASS && html("td", {}, signed(ride.model[step][token] - ride.no_compass[step][token])),
     );
   });
-  const head = ["", ...Object.keys(columns), "compass"].map((name) => html("th", { scope: "col" }, name));
+  const head = ["", ...Object.keys(columns), ...(HAS_COMPASS ? ["compass"] : [])].map((name) => html("th", { scope: "col" }, name));
   box.replaceChildren(html("table", {}, html("thead", {}, html("tr", {}, head)), html("tbody", {}, rows)));
 }
 
@@ -58,6 +58,8 @@ function drawPosition(list, ride, step) {
 }
 
 function drawCompass(box, ride, step) {
+  const distance = ["Moves to the goal", null, ride.distance[step] === UNREACHABLE ? "out of reach" : String(ride.distance[step])];
+  if (!HAS_COMPASS) return box.replaceChildren(html("dl", { style: "grid-column: 1 / -1" }, facts([distance])));
   const [centre, truth, decoded] = [[40, 46], bearing(ride.node[step], ride.goal), ride.bearing[step]];
   const needle = (degrees, style) =>
     degrees !== null && svg("path", { d: polyline([centre, pointAt(centre, degrees, 31)]), style });
@@ -70,7 +72,6 @@ function drawCompass(box, ride, step) {
     needle(truth, "stroke: var(--ink); stroke-width: 1.5; stroke-dasharray: 3 3"),
     needle(decoded, "stroke: var(--route); stroke-width: 3"),
   );
-  const distance = ride.distance[step] === UNREACHABLE ? "out of reach" : String(ride.distance[step]);
-  const rows = [["Believed ━", null, degrees(decoded)], ["True ┅", null, degrees(truth)], ["Moves to the goal", null, distance]];
+  const rows = [["Believed ━", null, degrees(decoded)], ["True ┅", null, degrees(truth)], distance];
   box.replaceChildren(dial, html("dl", {}, facts(rows)));
 }

@@ -3,8 +3,10 @@
 const END = DATA.about.actions.indexOf("end");
 const NO_MOVE = END + 1; // the last entry of each list of chances: all words that are no action
 const UNREACHABLE = 32767;
+const HAS_BEARINGS = DATA.about.has_bearings; // a move is a compass point on a map
+const HAS_COMPASS = DATA.about.compass_layer !== null;
 const lastStep = (ride) => ride.node.length - 1;
-const isLegal = (node, token) => token === END || (token < END && Boolean((DATA.legal[node] >> token) & 1));
+const isLegal = (node, token) => token === END || (token < END && DATA.next_node[node][token] >= 0);
 const decodedAt = (ride, step) => (ride.slip[step] ? ride.wrong[step] : ride.node[step]);
 const angleAt = (ride, step) => (ride.cosine[step] === null ? null : (Math.acos(ride.cosine[step]) * 180) / Math.PI);
 const counted = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;

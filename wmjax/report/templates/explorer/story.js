@@ -9,6 +9,7 @@ function whatWasIllegal(ride) {
     const id = DATA.ids[token - NO_MOVE];
     return `It said ${id === undefined ? "a word" : `the name of intersection ${id}`}, which is no move.`;
   }
+  if (!HAS_BEARINGS) return `It said ${DATA.about.actions[token]}, which leads nowhere from ${DATA.ids[node]}.`;
   return `It turned ${DATA.about.actions[token]}, ${isAgainstOneWay(node, token) ? "against a one-way street" : "where no street leads"}.`;
 }
 

@@ -1,0 +1,40 @@
+"""Where to draw the intersections of a world, with or without coordinates."""
+
+__lazy_modules__ = ["networkx"]
+
+import functools
+
+import networkx as nx
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import csgraph
+
+from wmjax.draws import generator_for
+from wmjax.world.graph import World
+
+_STREET = 100.0  # the length of a typical one, as if in metres
+_PIVOTS = 32
+_MOST_RELAXED = 500  # intersections; springs between all pairs take seconds from there
+
+
+def drawn_at(world: World) -> Float[np.ndarray, "nodes 2"]:
+    """Its `metres`, or else a layout in which nearness stands for few moves."""
+    return world.metres if world.has_coordinates else _layout(world)
+
+
+@functools.lru_cache(4)  # a figure asks once for each of its parts
+def _layout(world: World) -> Float[np.ndarray, "nodes 2"]:
+    """Scaling of the distances to a few pivots (Brandes and Pich, 2006), which springs then relax."""
+    rng, graph = generator_for(0, "layout"), world.adjacency()
+    pivots = rng.permutation(world.n_nodes)[:_PIVOTS]
+    apart = csgraph.dijkstra(graph, directed=False, indices=pivots, unweighted=True).T
+    squares = np.square(np.nan_to_num(apart, posinf=apart[np.isfinite(apart)].max() + 1))
+    centred = squares - squares.mean(axis=0) - squares.mean(axis=1, keepdims=True) + squares.mean()
+    places = centred @ np.resize(np.linalg.svd(centred, full_matrices=False)[2], (2, len(pivots))).T
+    places = places / max(places.std(), 1e-9) + 1e-2 * rng.normal(size=places.shape)  # symmetry would stack some
+    if 2 < world.n_nodes <= _MOST_RELAXED:
+        relaxed = nx.kamada_kawai_layout(nx.Graph(graph), pos=dict(enumerate(places)), weight=None)
+        places = np.array([relaxed[node] for node in range(world.n_nodes)])
+    source, _, target = world.streets()
+    lengths = np.linalg.norm(places[source] - places[target], axis=1)[source != target]
+    return (places - places.mean(axis=0)) * _STREET / (np.median(lengths) if len(lengths) else 1)
