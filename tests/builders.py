@@ -56,3 +56,12 @@ def blocks(page, language, section=None):
     found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     assert found
     return found
+
+
+def random_automaton(n_states, n_moves, share, seed=0):
+    """Its first move runs through all states. Each other is legal with chance `share`, and at least at one state."""
+    rng = np.random.default_rng(seed)
+    legal = (rng.random((n_states, n_moves)) < share) | (rng.integers(n_states, size=n_moves) == np.c_[:n_states])
+    table = np.where(legal, rng.integers(n_states, size=legal.shape), -1)
+    table[:, 0] = np.roll(np.arange(n_states), -1)
+    return wm.automaton(table)

@@ -8,7 +8,7 @@ import pytest
 
 import wmjax as wm
 from experiments.training.depth import at_depth, n_parameters
-from wmjax.measures.seeds import with_spread
+from wmjax.measures.seeds import seed_of, with_spread
 
 
 def run_of(taxi, seed, name=None, steps=100, seconds=61.0, budget=None, **recipe):
@@ -22,7 +22,7 @@ def run_of(taxi, seed, name=None, steps=100, seconds=61.0, budget=None, **recipe
 def spread_of(studies, values):
     names = [study.taxi.card.name for study in studies]
     table = pd.DataFrame({"model": names, "indicator": "stress", "value": values})
-    return with_spread(table, dict(zip(names, studies, strict=True))).set_index("model")
+    return with_spread(table, dict(zip(names, map(seed_of, studies), strict=True))).set_index("model")
 
 
 def test_the_spread_is_over_runs_of_one_recipe_and_budget_that_are_measured_alike(taxi):

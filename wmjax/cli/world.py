@@ -82,8 +82,6 @@ def world(
     if coordinates is not None:
         whole, n_placed = located(whole, read_nodes(coordinates, crs), coordinates)
         notes = {"placed_between_neighbours": n_placed}
-    if not whole.is_street_map:
-        notes["moves"] = " ".join(whole.moves)
     if read.dropped:
         notes["moves"] = "from bearings"
     if read.warning:
@@ -98,6 +96,8 @@ def world(
             raise InputError(f"{source}: no two intersections can reach each other, so it has no core")
         dropped["outside_core"] = whole.n_streets - kept.n_streets
     require_reachable(kept, source)
+    if not kept.is_street_map:
+        notes["moves"] = " ".join(kept.moves)
     with atomically(out) as draft:
         wm.save_world(kept, draft)
         wm.report.city_map(kept).savefig(draft / "map.png", dpi=160)

@@ -41,9 +41,9 @@ def _download(source: Path | str, allowed: list[str], ignored: list[str]) -> Pat
     except ImportError:
         raise InputError(f"{source}: needs the hub's client: pip install huggingface_hub, or the 'hub' extra") from None
     repository, _, revision = str(source).removeprefix(_PREFIX).partition("@")
-    try:
+    try:  # one file at a time, over one connection: nearly all the bytes are in one file, or in a few
         folder = huggingface_hub.snapshot_download(
-            repository, revision=revision or None, allow_patterns=allowed, ignore_patterns=ignored
+            repository, revision=revision or None, allow_patterns=allowed, ignore_patterns=ignored, max_workers=1
         )
     except Exception as error:  # the client and its HTTP library raise many types
         cause = " ".join(str(error).split())[:300]

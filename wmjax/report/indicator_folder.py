@@ -58,7 +58,7 @@ def measure_into(
         labels, n_before = _labels(models), sum(len(model.rows) for model in models)
         for place, study in zip(places, studies, strict=True):
             rows = measured_rows(study, labels[place], wanted - models[place].rows.keys())
-            models[place].add(rows, [record["environment"]])
+            models[place].add(_as_stored(rows), [record["environment"]])
         if hosts.agreed(sum(len(model.rows) for model in models) > n_before or not results.is_whole(folder, NAME)):
             _write(models, record, folder, overwrite)
     return _table(models)
@@ -89,6 +89,11 @@ def merge_into(folder: Path | str, sources: Iterable[Path | str], *, overwrite: 
         assert first is not None
         _write(models, first, folder, overwrite)
     return _table(models)
+
+
+def _as_stored(rows: list[Record]) -> list[Record]:
+    """To the digits of the JSON file, so that a table does not depend on how it was put together."""
+    return json.loads(as_json(pd.DataFrame(rows)))
 
 
 def _other_settings(folder: Path, advice: str = results.ADVICE) -> InputError:

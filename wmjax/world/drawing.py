@@ -13,6 +13,7 @@ from wmjax.draws import generator_for
 from wmjax.world.graph import World
 
 _STREET = 100.0  # the length of a typical one, as if in metres
+_JITTER = 4.0  # or symmetry would put some intersections on top of each other
 _PIVOTS = 32
 _MOST_RELAXED = 500  # intersections; springs between all pairs take seconds from there
 
@@ -31,10 +32,14 @@ def _layout(world: World) -> Float[np.ndarray, "nodes 2"]:
     squares = np.square(np.nan_to_num(apart, posinf=apart[np.isfinite(apart)].max() + 1))
     centred = squares - squares.mean(axis=0) - squares.mean(axis=1, keepdims=True) + squares.mean()
     places = centred @ np.resize(np.linalg.svd(centred, full_matrices=False)[2], (2, len(pivots))).T
-    places = places / max(places.std(), 1e-9) + 1e-2 * rng.normal(size=places.shape)  # symmetry would stack some
+    places = _to_scale(world, places) + _JITTER * rng.normal(size=places.shape)
     if 2 < world.n_nodes <= _MOST_RELAXED:
-        relaxed = nx.kamada_kawai_layout(nx.Graph(graph), pos=dict(enumerate(places)), weight=None)
-        places = np.array([relaxed[node] for node in range(world.n_nodes)])
+        relaxed = nx.kamada_kawai_layout(nx.Graph(graph), pos=dict(enumerate(places / _STREET)), weight=None)
+        places = _to_scale(world, np.array([relaxed[node] for node in range(world.n_nodes)]))
+    return places
+
+
+def _to_scale(world: World, places: Float[np.ndarray, "nodes 2"]) -> Float[np.ndarray, "nodes 2"]:
     source, _, target = world.streets()
-    lengths = np.linalg.norm(places[source] - places[target], axis=1)[source != target]
-    return (places - places.mean(axis=0)) * _STREET / (np.median(lengths) if len(lengths) else 1)
+    lengths = np.linalg.norm(places[source] - places[target], axis=1)
+    return (places - places.mean(axis=0)) * _STREET / (lengths.sum() / max(1, (source != target).sum()) or 1)
