@@ -48,8 +48,9 @@ REFERENCE = {
         *("read_pairs", "read_rides", "write_rides", "format_rides"),
     ],
     "Worlds": [
-        "World: build n_nodes legal metres streets",
+        "World: build n_nodes legal metres streets end first_node actions",
         *("load_world", "save_world", "read_map", "read_place", "from_networkx", "fetch_manhattan"),
+        *("automaton", "lattice", "permutations"),
         *("island", "grid_city", "maze", "district", "strongly_connected", "goal_distances"),
     ],
     "Features": [

@@ -45,9 +45,27 @@ def test_the_readmes_example():
 
 def test_the_command_examples(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for line in "".join(blocks("docs/commands.md", "sh")).splitlines():
+    for line in blocks("docs/commands.md", "sh")[0].splitlines():
         printed = command(*shlex.split(line)[1:])
     assert json.loads(printed)["arrived"] > 80
+
+
+def test_the_example_of_merging(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in blocks("docs/commands.md", "sh")[1].splitlines():
+        command(*shlex.split(line)[1:])
+    assert (tmp_path / "both/indicators.csv").read_text() == (tmp_path / "second/indicators.csv").read_text()
+
+
+@pytest.mark.usefixtures("short_work")
+def test_the_automata(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("docs/automata.md", "python"), names := {})
+    lines = blocks("docs/automata.md", "text")[0].splitlines()
+    for name, columns in {"nodes.csv": slice(14), "edges.csv": slice(14, None)}.items():
+        (tmp_path / name).write_text("\n".join(line[columns] for line in lines))
+    assert wm.load_world(tmp_path).fingerprint() == names["door"].fingerprint()
+    assert wm.load_world("counter").n_nodes == 30
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import wmjax as wm
 from wmjax.measures.failure import meanings
 from wmjax.report.explorer.page import render
 
+from .builders import random_automaton
 from .pages import centre, faint_text, is_dark, lies_in, scrolls_sideways, window
 
 pytestmark = pytest.mark.slow
@@ -318,6 +319,24 @@ def test_an_edited_taxi_on_a_ring_has_a_page_without_the_tests_that_it_cannot_ha
     assert "edited: patched at resid_post 3 at depths 2" in page.text_content("header")
     assert {len(ride["node"]) - 1 for ride in rides if ride["outcome"] == "illegal"} == {2}
     assert "No detour rides: a world" in page.text_content("nav") and "No compression rides" in page.text_content("nav")
+
+
+@pytest.mark.usefixtures("short_work")
+def test_an_automaton_is_drawn_as_a_graph_with_its_own_words(visit, tmp_path):
+    world = wm.automaton(random_automaton(30, 10, 0.3).next_node, [*"abcdfghij", "<i>k"])
+    planted = wm.Taxi.planted(world)
+    blank = wm.patch(vector=np.zeros(planted.model.width)).at(3).when({2})
+    study = wm.Study(planted.with_edits([blank]), wm.Protocol(budget=0.02))
+    wm.report.explore(study, path := tmp_path / "automaton.html", rides=6)
+    number, ride = next((n, x) for n, x in enumerate(data_of(path)["rides"], 1) if x["outcome"] == "illegal")
+    page, here, move = visit(path, f"#ride={number}"), ride["node"][-1], world.moves[ride["next_token"][-1]]
+    legal = [name for name, is_legal in zip(world.moves, world.legal[here], strict=True) if is_legal]
+    pane = page.locator("#maps .canvas").first
+    assert sorted(" ".join(pane.locator(".move-name").all_text_contents()).replace("↻", "").split()) == legal
+    assert page.locator("#moves tbody s").all_text_contents() == [*sorted({*world.moves} - {*legal}), "no move"]
+    assert f"It said {move}, which leads nowhere from {world.ids[here]}" in page.text_content("#story")
+    assert lies_in(pane.locator(".wrong-name").bounding_box(), pane.bounding_box()) and not faint_text(page)
+    assert "ompass" not in page.text_content("aside") and not re.search(r"\d k?m", pane.text_content())
 
 
 @pytest.mark.usefixtures("short_work")

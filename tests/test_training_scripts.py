@@ -5,7 +5,7 @@ import pytest
 
 import wmjax as wm
 from experiments import street_variants
-from experiments.training import depth, manhattan, regimes
+from experiments.training import automata, depth, manhattan, regimes
 from wmjax.cli import run_script
 from wmjax.measures import table
 
@@ -46,6 +46,16 @@ def test_regimes(run, tmp_path):
     assert list(rows.index) == [*regimes.REGIMES, "RW (untrained)", "ideal"] and rows.value[:4].nunique() == 4
     assert rows.recipe["RW-NextLat"] == "Muon, sampled targets, NextLat, on random walks"
     assert list(rows.rides[:3]) == ["shortest-paths", "noisy-shortest-paths", "random-walks"]
+
+
+def test_automata(tmp_path, monkeypatch):
+    assert [*automata.worlds()] == ["city", "lattice", "S3", "S4", "S5"]
+    monkeypatch.setattr(automata, "worlds", lambda: {"S3": wm.permutations(3)})
+    flags = "--steps 600 --layers 2 --width 32 --batch 32 --protocol.budget 0.1"
+    run_script(automata.automata, ["--out", str(tmp_path), *flags.split()])
+    rows = pd.read_csv(tmp_path / "indicators.csv").set_index(["indicator", "model"])
+    assert set(rows.index.levels[0]) == set(automata.INDICATORS) and wm.load(tmp_path / "S3").longest_walk == 12
+    assert rows.value["stress", "S3"] > rows.value["stress", "S3 (untrained)"]
 
 
 def test_manhattan(run, town, tmp_path):

@@ -12,8 +12,8 @@ from scipy.sparse import csgraph
 from wmjax.draws import generator_for
 from wmjax.world.graph import World
 
-_STREET = 100.0  # the length of a typical one, as if in metres
-_JITTER = 4.0  # or symmetry would put some intersections on top of each other
+_STREET = 300.0  # the length of a typical one, as if in metres
+_JITTER = 12.0  # or symmetry would put some intersections on top of each other
 _PIVOTS = 32
 _MOST_RELAXED = 500  # intersections; springs between all pairs take seconds from there
 

@@ -5,7 +5,7 @@ const STAR = polyline(Array.from({ length: 11 }, (_, i) => pointAt([0, 0], 36 * 
 const DIAMOND = "M0 -7L7 0L0 7L-7 0Z";
 const SQUARE = "M-15 -15H15V15H-15Z";
 const ROOM_FOR_AN_ARROW = 18; // pixels of street
-const MOST_NAMED = 64;
+const ROOM_FOR_A_NAME = 5000; // square pixels
 
 function pointAt([x, y], degrees, length) {
   const angle = (degrees * Math.PI) / 180;
@@ -61,7 +61,7 @@ function forcedMoves(at, ride, step) {
 }
 
 // Where the picture cannot show them: the moves on the streets that leave the taxi, and the intersections that have room.
-function names({ at, holds }, here, ride) {
+function names({ at, holds, width, height }, here, ride) {
   const text = (name, [x, y], words) => svg("text", { class: `name ${name}`, x, y, "text-anchor": "middle" }, words);
   const exits = Map.groupBy([...DATA.next_node[here].keys()].filter((move) => isLegal(here, move)), (move) => DATA.next_node[here][move]);
   const moves = [...exits].map(([there, own]) => {
@@ -69,7 +69,7 @@ function names({ at, holds }, here, ride) {
     return there === here ? text("move-name", [x, y + 27], `↻ ${words}`) : text("move-name", [(x + toX) / 2, (y + toY) / 2 + 4], words);
   });
   const inView = [...DATA.ids.keys()].filter((node) => holds(at(node)));
-  const named = inView.length <= MOST_NAMED ? inView : [...new Set([here, ride.goal, ...exits.keys()])];
+  const named = inView.length * ROOM_FOR_A_NAME <= width * height ? inView : [...new Set([here, ride.node[0], ride.goal])];
   return [...named.map((node) => text("", [at(node)[0], at(node)[1] - 15], DATA.ids[node])), ...moves];
 }
 

@@ -20,7 +20,7 @@ function projection(view, canvas) {
   const [left, top] = [width / 2 - scale * view.centre[0], height / 2 + scale * view.centre[1]];
   const at = (node) => [left + scale * DATA.metres[node][0], top - scale * DATA.metres[node][1]];
   const holds = ([x, y], margin = 0) => x >= margin && x <= width - margin && y >= margin && y <= height - margin;
-  return { scale, left, top, height, at, holds, metresAt: ([x, y]) => [(x - left) / scale, (top - y) / scale] };
+  return { scale, left, top, width, height, at, holds, metresAt: ([x, y]) => [(x - left) / scale, (top - y) / scale] };
 }
 
 // The centre stays over the city.
