@@ -23,7 +23,6 @@ def run(study: wm.Study) -> Finding:
     for ax, (title, names) in zip(axes, PANELS.items(), strict=True):
         figures.curves(ax, relative[relative.indicator.isin(names)].astype({"step": float}), "step", by="indicator")
         ax.set(title=title, xscale="log", xlabel="training step", ylim=(-0.05, 1.3))
-        figures.plain_log_ticks(ax.xaxis)
         figures.log_ticks(ax.xaxis)
     axes[0].set_ylabel("share of the final value")
     return Finding(table, figure, {"half_way": emergence.half_way(relative)})

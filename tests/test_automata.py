@@ -82,6 +82,7 @@ def test_only_compass_points_alone_make_a_street_map(tmp_path, moves, expected):
         ([f"shut,m{n},ajar" for n in range(65)], "row 66: there are 65 different moves, over the limit of 64"),
         ([*LINES, "ajar,End,shut"], "row 6: a move cannot be called 'End'"),
         ([*LINES, "ajar,slam it,shut"], "row 6: the move 'slam it' must be one word"),
+        ([*LINES, "ajar,open\0,shut"], "must be one word"),
         ([*LINES, "ajar,=1+1,shut"], "not like a formula"),
         ([*LINES, "ajar,Lock,locked"], "'lock' and 'Lock' may be one move or two"),
         (["shut,N,ajar", "ajar,S,shut", "shut,E,locked", "locked,West,shut"], "row 5: unknown move 'West'"),

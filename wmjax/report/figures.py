@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -79,14 +79,6 @@ def legend(ax: Axes, **options: Any) -> None:
     """Under the axis label, where it can cover no data."""
     below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-30, units="points")
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, **options)
-
-
-def plain_log_ticks(axis: Axis) -> None:
-    """Labels for a logarithmic axis. Matplotlib's own are mathematics, which our style does not typeset."""
-    low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter("")
 
 
 def band(ax: Axes, rows: pd.DataFrame, x: str, **look: Any) -> None:

@@ -75,7 +75,7 @@ def draw_curve(folder: Path, title: str, soft_targets: bool) -> None:
         ax.plot(smooth.step, smooth.next_token_loss, label="training rides")
         ax.plot(log.step, log[name], "o", label="held-out rides")
         ax.set(title=title, xlabel="step", ylabel=f"{label} (nats a token)", yscale="log")
-        figures.plain_log_ticks(ax.yaxis)
+        figures.log_ticks(ax.yaxis)
         ax.legend()
         figure.savefig(picture, format="png", bbox_inches=None)
         with atomically(folder / CURVE_FILE) as draft:

@@ -49,7 +49,7 @@ def convert(nodes: Positions, edges: Table, two_way: bool = False, listing: List
         raise InputError(f"{edges.source}: {MOVES_ARE_GIVEN}")
     listed = _ends(edges, ids)
     if not (edges.has("move") or bare.has_coordinates):
-        raise InputError(f"{edges.source}: {NO_BEARINGS}")
+        raise InputError(f"{edges.source}: has no 'move' column, and {NO_BEARINGS}; {edges.seen}")
     streets = drivable(edges, listed, two_way, listing)
     return _as_given(bare, edges, listed) if edges.has("move") else _by_bearing(bare, edges, streets)
 

@@ -47,7 +47,7 @@ def load_world(folder: Path | str) -> World:
         raise InputError(f"{folder}: {found}; a world is a folder with {NODES_FILE} and {EDGES_FILE}")
     nodes, edges = read_tables(folder)
     if edges.has("source") and not edges.has("move"):
-        remedy = f"'wmjax world {folder} --out DIR' adds one"
+        remedy = f"'wmjax world {folder} --out DIR' adds one, if the intersections have coordinates"
         raise InputError(f"{edges.source}: has no 'move' column; {remedy}; {edges.seen}")
     read = convert(nodes, edges)
     require_reachable(read.world, edges.source)
@@ -58,8 +58,8 @@ def read_tables(folder: Path, crs: str | None = None) -> tuple[Positions, Table]
     nodes_file, edges_file = table_files(folder)
     table = read_table(nodes_file, _ID, COORDINATES)
     edges = with_compass_as_moves(read_table(edges_file, _ENDS, OF_STREETS))
-    # Beside compass points, other columns are likely to be coordinates under names that we do not know.
-    if not edges.has("move") or (table.others and are_compass_points(edges.columns["move"])):
+    # Except in an automaton, other columns are likely to be coordinates under names that we do not know.
+    if table.others and are_compass_points(filter(None, edges.columns.get("move", ()))):
         _require_coordinates(table)
     nodes = positions(table, crs)
     for name in nodes:

@@ -72,7 +72,7 @@ def misnamed(uses: Mapping[str, int]) -> Misnamed | None:
     for word in uses:
         if word.lower() in _TAKEN:
             return Misnamed(word, f"a move cannot be called {word!r}, which has another meaning in a ride")
-        if not _USABLE_NAME.fullmatch(word):
+        if not (_USABLE_NAME.fullmatch(word) and word.isprintable()):
             return Misnamed(word, f'the move {word!r} must be one word, without , ; | or " and not like a formula')
         if (alike := spellings[word.lower()]) and sum(map(str.isalpha, word)) > 1:  # `A` often undoes `a`
             return Misnamed(word, f"{alike[0]!r} and {word!r} may be one move or two; spell them alike, or rename one")
