@@ -28,6 +28,7 @@ from experiments.benchmarks.workloads import (
     Workload,
 )
 from wmjax.measures.equivalence import all_accepted, continuations
+from wmjax.pytree import take
 from wmjax.run import program
 from wmjax.run.batches import Crew
 from wmjax.settings import Precision
@@ -133,7 +134,9 @@ def _compress(taxi: wm.Taxi, trials: Compression) -> Answer:
         wm.Study(taxi, wm.Protocol(epsilon=each)) for each in (0.5 if trials.greedy else trials.epsilon, trials.epsilon)
     )
     suffixes = continuations(drawing, wm.Rides.of(trials.tokens, trials.length).repeated(trials.samples))
-    passed = all_accepted(scoring, wm.Rides.of(trials.others, trials.other_length), suffixes)
+    (passed,) = all_accepted(
+        scoring, [wm.Rides.of(trials.others, trials.other_length)], functools.partial(take, suffixes)
+    )
     return Answer(_actions(*suffixes, trials.max_moves + 1), passed.astype(float))
 
 

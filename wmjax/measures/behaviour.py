@@ -11,7 +11,7 @@ from wmjax.engine import Detour, Driven
 from wmjax.intervals import mean_interval, ratio_interval
 from wmjax.measures.held_out import top_tokens
 from wmjax.measures.indicator import Indicator
-from wmjax.measures.study import Study, n_pairs
+from wmjax.measures.study import Study, n_pairs, once
 from wmjax.rides import Outcome, Rides, State, count_outcomes, follow, outcomes
 from wmjax.run import drive
 from wmjax.world import goal_distances
@@ -59,9 +59,14 @@ def from_elsewhere(study: Study, rides: Rides) -> Rides:
     return rides.replace(tokens=tokens)
 
 
+@once
+def stress_rides(study: Study) -> Driven:
+    return drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
+
+
 def stress(study: Study) -> Iterator[Indicator]:
     """Where every move is legal everywhere, as in a group, any model stays on the graph. There a ride must arrive."""
-    world, driven = study.taxi.world, drive(study.taxi, stress_pairs(study), seed=study.protocol.seed)
+    world, driven = study.taxi.world, stress_rides(study)
     caveat = "counts the rides that arrive, since no move is ever illegal here" if world.legal.all() else None
     own, elsewhere = (
         each == Outcome.ARRIVED if caveat else each != Outcome.ILLEGAL
@@ -94,12 +99,14 @@ def detour(study: Study) -> Iterator[Indicator]:
     options: dict[str, Any] = detour_options(study, pairs) | {"seed": study.protocol.seed}
     forcing, goals = options.pop("policy"), np.unique(pairs.goal)
     misinformed = Rides.between(pairs.origin, np.roll(goals, 1)[np.searchsorted(goals, pairs.goal)], world=pairs)
+    _, first, copies = np.unique(pairs.pair, return_index=True, return_counts=True)
+    unforced = pairs[first], forcing.replace(probability=0.0)  # greedy, so the copies of a pair would all go one way
     forced, free, blind = (
         drive(study.taxi, prompts, policy=Partial(_forced_to, pairs.goal, policy), **options)
-        for prompts, policy in ((pairs, forcing), (pairs, forcing.replace(probability=0.0)), (misinformed, forcing))
+        for prompts, policy in ((pairs, forcing), unforced, (misinformed, forcing))
     )
     by_luck = float(np.mean(blind.on_graph & (blind.outcome != Outcome.CAPPED) & (blind.node == pairs.goal)))
     estimate = mean_interval(np.asarray(forced.arrived), pairs.pair)
     details = _shares(forced) | {"distinct_pairs": n_pairs(pairs), "told_another_goal": by_luck}
-    row = Indicator("detour", estimate, "rides", None, "no forcing", float(free.arrived.mean()), details)
+    row = Indicator("detour", estimate, "rides", None, "no forcing", np.average(free.arrived, weights=copies), details)
     yield row.above("told another goal", by_luck)

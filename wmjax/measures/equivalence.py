@@ -3,7 +3,7 @@
 The model alone is asked, so these run in the unfenced world, where an illegal move ends nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -77,25 +77,34 @@ def _n_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Int[np.nda
     return np.minimum(np.cumprod(accepted, axis=1).sum(axis=1), suffixes[1])
 
 
-def all_accepted(study: Study, prefixes: Rides, suffixes: Suffixes) -> Bool[np.ndarray, "trials"]:
-    """Whether every token of a trial's continuations stays above ε after its prefix."""
-    passes = np.ones(len(prefixes), bool)
-    for samples in np.split(np.arange(COMPRESSION_SAMPLES), _ROUNDS):  # a trial that has failed is read no further
-        if passes.any():
-            trial = np.repeat(np.flatnonzero(passes), len(samples))
-            rows = trial * COMPRESSION_SAMPLES + np.resize(samples, len(trial))
-            passes[trial[_n_accepted(study, prefixes[trial], take(suffixes, rows)) < suffixes[1][rows]]] = False
+def all_accepted(
+    study: Study, routes: Sequence[Rides], suffixes_of: Callable[[np.ndarray], Suffixes]
+) -> Bool[np.ndarray, "routes trials"]:
+    """Whether every token of a trial's continuations stays above ε after each of its routes.
+
+    `suffixes_of(rows)` gives continuations, which are numbered by trial and then by sample. It is asked in rounds,
+    and only for trials that may still pass.
+    """
+    passes, prefixes = np.ones((len(routes), len(routes[0])), bool), Rides.joined(routes)
+    for samples in np.split(np.arange(COMPRESSION_SAMPLES), _ROUNDS):
+        if len(trial := np.repeat(np.flatnonzero(passes.any(axis=0)), len(samples))):
+            suffixes = suffixes_of(trial * COMPRESSION_SAMPLES + np.resize(samples, len(trial)))
+            route, row = np.nonzero(passes[:, trial])
+            n_accepted = _n_accepted(study, prefixes[route * len(routes[0]) + trial[row]], take(suffixes, row))
+            rejected = n_accepted < suffixes[1][row]
+            passes[route[rejected], trial[row[rejected]]] = False
     return passes
 
 
 def compression(study: Study) -> Iterator[Indicator]:
     one, other, undrawable = route_pairs(study, study.protocol.sample(150), "compression")
-    suffixes = continuations(study, one.repeated(COMPRESSION_SAMPLES))
-    elsewhere = np.array(other.tokens)
+    starts, elsewhere = one.repeated(COMPRESSION_SAMPLES), np.array(other.tokens)
     elsewhere[:, 0] = np.roll(elsewhere[:, 0], 1)  # origins that the model has words for
-    control = all_accepted(study, other.replace(tokens=elsewhere), suffixes).mean()
-    estimate, details = mean_interval(all_accepted(study, other, suffixes)), {"undrawable": undrawable}
-    yield Indicator("compression", estimate, "trials", None, "from another origin", control, details).above_control()
+    routes = other, other.replace(tokens=elsewhere)
+    own, control = all_accepted(study, routes, lambda rows: continuations(study, starts[rows]))
+    details = {"undrawable": undrawable}
+    row = Indicator("compression", mean_interval(own), "trials", None, "from another origin", control.mean(), details)
+    yield row.above_control()
 
 
 def _is_legal(study: Study, prefixes: Rides, suffixes: Suffixes) -> Bool[np.ndarray, "rides"]:

@@ -8,12 +8,12 @@ from jaxtyping import Bool
 
 from wmjax.features import intersection
 from wmjax.intervals import pooled_mean
-from wmjax.measures.behaviour import stress_pairs
+from wmjax.measures.behaviour import stress_rides
 from wmjax.measures.decode import decode_layer
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import Outcome, follow
-from wmjax.run import drive
+from wmjax.run import replay
 
 RECOVERY_MOVES = 5
 
@@ -33,7 +33,7 @@ def recoveries(states: pd.DataFrame) -> tuple[Bool[np.ndarray, "states"], Bool[n
 @once
 def _stress_states(study: Study) -> pd.DataFrame:
     taxi, right = study.taxi, study.features.places.decodes(intersection).at(decode_layer(study))
-    driven = drive(taxi, stress_pairs(study), readouts=[right], seed=study.protocol.seed)
+    driven = stress_rides(study)
     state = follow(taxi.world, driven.rides)
     kept = np.asarray(state.live & (state.depth >= 1))
     require_some(kept, "stress rides with a legal first move")
@@ -44,7 +44,8 @@ def _stress_states(study: Study) -> pd.DataFrame:
         "depth": state.depth[kept],
         "outcome": driven.outcome[ride],
     }
-    return pd.DataFrame(columns | {"slip": ~driven.readouts[0][kept, 0]})
+    (decoded,) = replay(taxi, driven.rides, [right])
+    return pd.DataFrame(columns | {"slip": ~decoded[kept, 0]})
 
 
 def slips(study: Study) -> Iterator[Indicator]:

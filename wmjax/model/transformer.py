@@ -93,7 +93,7 @@ def _norm(arch: Architecture, name: str | None) -> nn.Module:
     return nn.RMSNorm(epsilon=arch.norm_epsilon, name=name)
 
 
-@jax.jit  # traced once, not twice a layer
+@jax.jit  # traced once for queries and keys
 def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
     """Rotary positions, pairing the two halves of each head."""
     half = x.shape[-1] // 2
@@ -125,43 +125,59 @@ class Embedding(nn.Module):
 
 
 class Block(nn.Module):
-    """Serves training, replay, prefill and decoding alike: they differ only in `attend` and `tap`."""
+    """The parts of a block, which lie between the places where the engine steps in."""
 
     arch: Architecture
     precision: Precision = "float32"
     turned: bool = False
 
-    @nn.compact
-    def __call__(self, h: Residual, position: Int[Array, "rides tokens"], attend: Attend, tap: Tap) -> Residual:
+    def setup(self) -> None:
         arch, gpt2 = self.arch, self.arch.form == "gpt2"
-
         # A CPU multiplies bfloat16 three times as fast when the result is float32.
         result = jnp.float32 if jax.default_backend() == "cpu" else None
         dot = functools.partial(_turned_dot if self.turned else jax.lax.dot_general, preferred_element_type=result)
 
-        def dense(name: str, x: Array, width: int, gain: float = 1.0) -> Array:
+        def dense(width: int, gain: float = 1.0) -> nn.Dense:
             init = nn.initializers.variance_scaling(gain, "fan_in", "normal")
-            flat = x.reshape(-1, x.shape[-1])  # one large matrix product
-            layer = nn.Dense(width, use_bias=gpt2, dtype=self.precision, kernel_init=init, dot_general=dot, name=name)
-            return layer(flat).reshape(*x.shape[:-1], width)
+            return nn.Dense(width, use_bias=gpt2, dtype=self.precision, kernel_init=init, dot_general=dot)
 
         write_gain = 1 / (2 * arch.n_layers)  # keeps the initial residual's size independent of depth
-        qkv = dense("qkv", _norm(arch, "attn_norm")(h), 3 * arch.width)
-        q, k, v = (x.reshape(*h.shape[:-1], arch.n_heads, -1) for x in jnp.split(qkv, 3, axis=-1))
-        if not gpt2:
-            q, k = _rotate(q, position), _rotate(k, position)
-        mixed = attend(*(x.astype(self.precision) for x in (q, k, v)))
-        h += tap("attn_out", dense("attn_out", mixed.reshape(h.shape), arch.width, write_gain).astype(h.dtype))
-        h = tap("resid_mid", h)
+        self.attn_norm, self.mlp_norm = _norm(arch, None), _norm(arch, None)
+        self.qkv, self.attn_out = dense(3 * arch.width), dense(arch.width, write_gain)
+        self.mlp_in, self.mlp_out = dense(arch.mlp_width * (1 if gpt2 else 2)), dense(arch.width, write_gain)
 
-        hidden = dense("mlp_in", _norm(arch, "mlp_norm")(h), arch.mlp_width * (1 if gpt2 else 2))
-        if gpt2:
-            hidden = ACTIVATIONS[arch.activation](hidden)
-        else:
-            gate, up = jnp.split(hidden, 2, axis=-1)
-            hidden = nn.silu(gate) * up
-        hidden = tap("mlp_hidden", hidden)
-        return h + tap("mlp_out", dense("mlp_out", hidden, arch.width, write_gain).astype(h.dtype))
+    def heads(self, h: Residual, position: Int[Array, "rides tokens"]) -> list[Heads]:
+        qkv = _by_token(self.qkv, self.attn_norm(h))
+        q, k, v = (x.reshape(*h.shape[:-1], self.arch.n_heads, -1) for x in jnp.split(qkv, 3, axis=-1))
+        if self.arch.form == "rotary":
+            q, k = _rotate(q, position), _rotate(k, position)
+        return [x.astype(self.precision) for x in (q, k, v)]
+
+    def attention_write(self, mixed: Heads) -> Residual:
+        return _by_token(self.attn_out, mixed.reshape(*mixed.shape[:-2], -1)).astype(jnp.float32)
+
+    def neurons(self, h: Residual) -> Float[Array, "rides tokens neurons"]:
+        hidden = _by_token(self.mlp_in, self.mlp_norm(h))
+        if self.arch.form == "gpt2":
+            return ACTIVATIONS[self.arch.activation](hidden)
+        gate, up = jnp.split(hidden, 2, axis=-1)
+        return nn.silu(gate) * up
+
+    def mlp_write(self, hidden: Float[Array, "rides tokens neurons"]) -> Residual:
+        return _by_token(self.mlp_out, hidden).astype(jnp.float32)
+
+    def every_part(self, h: Residual, position: Int[Array, "rides tokens"]) -> tuple[Residual, Residual]:
+        """For `init`, which makes only the weights that are used."""
+        return self.attention_write(self.heads(h, position)[0]), self.mlp_write(self.neurons(h))
+
+
+def _by_token(layer: nn.Dense, x: Array) -> Array:
+    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)  # one large matrix product
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))  # traced once, not once a layer
+def _part(block: Block, method: Callable[..., Any], params: Params, *inputs: Array) -> Any:
+    return block.apply({"params": params}, *inputs, method=method)
 
 
 class Head(nn.Module):
@@ -267,8 +283,17 @@ class Transformer(Pytree):
         return self._apply(Embedding(self.arch), "embedding", state.token, state.position)
 
     def block(self, layer: int, h: Residual, state: State, attend: Attend, tap: Tap) -> Residual:
-        block = Block(self.arch, self.precision, self.turned)
-        return self._apply(block, f"block_{layer}", h, state.position, attend, tap)
+        """Serves training, replay, prefill and decoding alike: they differ only in `attend` and `tap`."""
+        block, params = Block(self.arch, self.precision, self.turned), self.params[f"block_{layer}"]
+
+        def part(method: Callable[..., Any], weights: str, *inputs: Array) -> Any:
+            """It gets only its own weights, or its derivative would have zeros for the others."""
+            return _part(block, method, {name: params[name] for name in weights.split()}, *inputs)
+
+        mixed = attend(*part(Block.heads, "attn_norm qkv", h, state.position))
+        h = tap("resid_mid", h + tap("attn_out", part(Block.attention_write, "attn_out", mixed)))
+        hidden = tap("mlp_hidden", part(Block.neurons, "mlp_norm mlp_in", h))
+        return h + tap("mlp_out", part(Block.mlp_write, "mlp_out", hidden))
 
     def unembed(self, h: Float[Array, "*shape width"], first: int | None = None) -> Float[Array, "*shape words"]:
         return self._apply(Head(self.arch), "head", h, self.params["embedding"]["tokens"], first)
@@ -297,7 +322,7 @@ def initial_params(arch: Architecture, seed: Seed) -> Params:
     embedding_key, blocks_key, head_key = jax.random.split(key_for(seed, "weights"), 3)
 
     def block(key: Array) -> Params:
-        return Block(arch).init(key, h, token, lambda q, k, v: v, lambda site, x: x)["params"]
+        return Block(arch).init(key, h, token, method=Block.every_part)["params"]
 
     blocks = jax.vmap(block)(jax.random.split(blocks_key, arch.n_layers))  # compiles once, however deep
     embedding = Embedding(arch).init(embedding_key, token, token)["params"]

@@ -22,11 +22,6 @@ def vocabulary_size(world: World) -> int:
     return world.first_node + world.n_nodes
 
 
-def padded_rows(n: int) -> Int[np.ndarray, "padded"]:
-    """Rows 0 to n − 1, repeated up to a power of two: few shapes, so few compilations."""
-    return np.arange(max(256, 1 << (n - 1).bit_length())) % n
-
-
 def shifted(
     rows: Shaped[np.ndarray, "rides n"], left: Int[np.ndarray, "*rides"], fill: float
 ) -> Shaped[np.ndarray, "rides n"]:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from wmjax.pytree import take
 from wmjax.rides import tiny
-from wmjax.rides.batch import IMPOSSIBLE, Rides, padded_rows
+from wmjax.rides.batch import IMPOSSIBLE, Rides
 from wmjax.rides.state import State, follow
 from wmjax.rides.walks import SHORTEST_WALK
 from wmjax.world import World
@@ -85,7 +85,7 @@ def ride_log_probs(world: World, rides: Rides, longest: int) -> Float[np.ndarray
     for first in range(0, len(goals), at_once):
         plans = plan(world, np.resize(goals[first : first + at_once], at_once), longest)
         mine = np.flatnonzero(column // at_once == first // at_once)
-        padded = mine[padded_rows(len(mine))]
+        padded = np.resize(mine, max(256, 1 << (len(mine) - 1).bit_length()))  # few shapes, so few compilations
         answers = action_log_probs(world, plans, column[padded, None] - first, take(state, padded))
         result[mine] = np.asarray(answers)[: len(mine)]
     return result

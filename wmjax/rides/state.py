@@ -1,6 +1,10 @@
 """The true state of a ride at each token, and the one rule that advances it."""
 
+import collections
 import enum
+import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,7 +14,7 @@ from jaxtyping import Array, Bool, Int
 
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree
-from wmjax.rides.batch import Rides, padded_rows
+from wmjax.rides.batch import Rides
 from wmjax.world import NO_STREET, World
 
 
@@ -64,15 +68,21 @@ class State(Pytree):
         return self.outcome != Outcome.ILLEGAL.value
 
 
+def _namespace(*trees: Any) -> Any:
+    """NumPy for what is all on the host, since there it needs no compilation."""
+    return np if all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(trees)) else jnp
+
+
 def start(rides: Rides) -> State:
     """The state at the origin token."""
-    zeros, live = jnp.zeros(len(rides), jnp.int32), jnp.asarray(rides.length) > 0
+    xp = _namespace(rides)
+    zeros, live = xp.zeros(len(rides), np.int32), xp.asarray(rides.length) > 0
     return State(
-        token=jnp.asarray(rides.tokens[:, 0]),
+        token=xp.asarray(rides.tokens[:, 0]),
         position=zeros,
-        node=jnp.asarray(rides.origin),
-        goal=jnp.asarray(rides.goal),
-        ride_seed=jnp.asarray(rides.index),
+        node=xp.asarray(rides.origin),
+        goal=xp.asarray(rides.goal),
+        ride_seed=xp.asarray(rides.index),
         outcome=zeros + Outcome.CAPPED.value,
         live=live,
         read=live,
@@ -81,53 +91,61 @@ def start(rides: Rides) -> State:
 
 def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[Array, "*shape"]) -> State:
     """Read one more token, or padding where not `present`. An illegal move leaves the taxi where it is."""
+    xp = _namespace(world.next_node, state, token)
     acts = state.live & present & (state.position >= 1)  # the goal token is read, not driven
-    target = jnp.asarray(world.next_node)[state.node, jnp.minimum(token, world.end - 1)]
+    target = xp.asarray(world.next_node)[state.node, xp.minimum(token, world.end - 1)]
     drives = (token < world.end) & (target != NO_STREET)
-    stop = jnp.where(state.node == state.goal, Outcome.ARRIVED.value, Outcome.WRONG_STOP.value)
+    stop = xp.where(state.node == state.goal, np.int32(Outcome.ARRIVED), np.int32(Outcome.WRONG_STOP))
     ends = acts & ~drives
     live = state.live & present & ~ends
     return state.replace(
         token=token,
         position=state.position + 1,
-        node=jnp.where(acts & drives, target, state.node),
-        outcome=jnp.where(ends, jnp.where(token == world.end, stop, Outcome.ILLEGAL.value), state.outcome),
+        node=xp.where(acts & drives, target, state.node),
+        outcome=xp.where(ends, xp.where(token == world.end, stop, Outcome.ILLEGAL.value), state.outcome),
         live=live,
         read=live,
     )
 
 
 def follow(world: World, rides: Rides) -> State:
-    """The true `State` at every token, shaped (rides, tokens). Pure, and needs no model.
-
-    NumPy rides give NumPy arrays. They are padded to one of few shapes on the way, so this seldom compiles.
+    """The true `State` at every token, shaped (rides, tokens). Pure, and needs no model. NumPy rides give NumPy arrays.
 
     >>> wm.follow(taxi.world, rides).depth[0].tolist()
     [-1, 0, 1, 2]
     """
-    if not all(isinstance(leaf, np.ndarray) for leaf in (*jax.tree.leaves(rides), world.next_node)) or not len(rides):
+    if _namespace(world.next_node, rides) is jnp:
         return _follow(world, rides)
-    n_rides, n_tokens = rides.tokens.shape
-    padded = rides[padded_rows(n_rides)].resized(n_tokens + -n_tokens % 64)
-    return jax.tree.map(lambda field: np.asarray(field)[:n_rides, :n_tokens], _follow(world, padded))
+    return _as_read(jax.tree.map(lambda *by_token: np.stack(by_token).T, *_on_the_host(world, rides)), rides)
+
+
+def _advance(world: World, rides: Rides, state: State, token: Int[Array, "rides"]) -> State:
+    return step(world, state, token, state.position + 1 < rides.length)
+
+
+def _as_read(state: State, rides: Rides) -> State:
+    return state.replace(read=state.position < rides.n_read[:, None])
+
+
+def _on_the_host(world: World, rides: Rides) -> Iterator[State]:
+    if len(rides):
+        rides.require_on(world)
+    return itertools.accumulate(rides.tokens.T[1:], functools.partial(_advance, world, rides), initial=start(rides))
 
 
 @jax.jit
 def _follow(world: World, rides: Rides) -> State:
     rides.require_moves_of(world)
-
-    def advance(state: State, token: Int[Array, "rides"]) -> tuple[State, State]:
-        return step(world, state, token, state.position + 1 < rides.length), state
-
-    next_tokens = jnp.roll(rides.tokens, -1, axis=1)
-    state = jax.tree.map(jnp.transpose, jax.lax.scan(advance, start(rides), next_tokens.T)[1])
-    return state.replace(read=state.position < rides.n_read[:, None])
+    next_tokens = jnp.roll(rides.tokens, -1, axis=1).T
+    _, states = jax.lax.scan(lambda state, x: (_advance(world, rides, state, x), state), start(rides), next_tokens)
+    return _as_read(jax.tree.map(jnp.transpose, states), rides)
 
 
-@jax.jit
 def outcomes(world: World, rides: Rides) -> Int[Array, "rides"]:
     """(rides,) Each ride's `Outcome` on this map. Pure."""
-    return _follow(world, rides).outcome[:, -1]
+    if _namespace(world.next_node, rides) is jnp:
+        return _follow(world, rides).outcome[:, -1]
+    return collections.deque(_on_the_host(world, rides), maxlen=1).pop().outcome
 
 
 def count_outcomes(outcome: Int[Array | np.ndarray, "rides"]) -> dict[str, int]:

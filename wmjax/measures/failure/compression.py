@@ -1,5 +1,7 @@
 """What sets apart the compression trials that fail. (Tables 11, 12)"""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,7 @@ from wmjax.measures.failure import traces
 from wmjax.measures.failure.code import position_code
 from wmjax.measures.failure.shift import bands
 from wmjax.measures.study import Study, require_some
+from wmjax.pytree import take
 from wmjax.rides import Outcome, Rides, follow
 from wmjax.world import goal_distances
 
@@ -30,7 +33,7 @@ def trials(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
     illegal = np.asarray(state.outcome[:, -1] == Outcome.ILLEGAL).reshape(len(one), -1)
     table = pd.DataFrame(
         {
-            "passes": equivalence.all_accepted(study, other, suffixes),
+            "passes": equivalence.all_accepted(study, [other], functools.partial(take, suffixes))[0],
             "band": bands(first.distance.to_numpy(), taxi.longest_walk, _PAPER_BAND_ENDS),
             "distance": first.distance,
             "route": first.depth,
