@@ -53,6 +53,9 @@ def test_tables_dicts_arrays_and_graphs_give_one_world(tmp_path):
     assert {each.fingerprint() for each in others} == {door.fingerprint()}
     numbered = wm.automaton(door.next_node[:, ::-1], door.moves[::-1])
     assert numbered.moves == door.moves and np.array_equal(numbered.next_node, door.next_node)
+    with_gaps = pd.DataFrame(DOOR).T.to_dict("index"), DOOR | {"ajar": {"close": "shut", "lock": None, "open": -1}}
+    assert all(as_dict(wm.automaton(each)) == DOOR for each in with_gaps)
+    assert wm.automaton(pd.DataFrame({"x": [1, 0], "y": [0, None]}).to_dict("index")).ids == ("0", "1")
     renamed = wm.automaton(DOOR | {"locked": {"unbolt": "shut"}})
     assert np.array_equal(renamed.next_node, door.next_node) and renamed.fingerprint() != door.fingerprint()
 
@@ -147,6 +150,9 @@ def test_rides_files_tell_moves_from_states_of_the_same_name(tmp_path, command):
     wm.write_rides(path := tmp_path / "rides.txt", walks, counter)
     assert rows(wm.read_rides(path, counter)) == rows(walks)
     wm.save_world(counter, tmp_path / "counter")
+    path.write_text("0 4 1\n1 3 4\n2 0 2\n")
+    with pytest.raises(wm.InputError, match="may be an index"):
+        wm.read_pairs(path, counter)
     path.write_text("0 3 1 2 end\n1 2 2 END\n2 1 1 4\n")
     counts = json.loads(command("score", path, "--world", tmp_path / "counter", "--json"))
     assert counts == {"rides": 3, "arrived": 1, "wrong_stop": 1, "illegal": 1, "capped": 0}
@@ -220,8 +226,11 @@ def test_routes_count_moves(data):
 
 
 def test_the_held_out_share_follows_the_worlds_size():
-    sizes = 6, 24, 99, 100, 4000
-    assert [default_held_out_percent(wm.lattice(size, dimensions=1)) for size in sizes] == [33, 18, 2, 1, 1]
+    percents = {n: default_held_out_percent(wm.lattice(n, dimensions=1)) for n in (*range(2, 101), 4000)}
+    assert [percents[n] for n in (5, 24, 99, 100, 4000)] == [1, 18, 2, 1, 1]
+    for n in range(6, 100):
+        held_out = is_held_out(*np.indices((n, n)), percents[n])
+        assert 10 <= held_out.sum() <= n * n / 3 and max(held_out.mean(axis).max() for axis in (0, 1)) < 2 / 3
     few, many = (np.asarray(is_held_out(*np.indices((200, 200)), percent)) for percent in (1, 20))
     assert many[few].all() and many.mean() == pytest.approx(0.2, abs=0.01)
     for n in (3, 4):

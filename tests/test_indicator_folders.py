@@ -48,6 +48,7 @@ def test_a_table_that_grew_equals_one_measured_at_once(studies, measured, tmp_pa
     measure_into(grown := tmp_path / "grown", studies[:1], only=["legal"])
     ragged = measure_into(grown, studies[1:2], only=["decode"])
     assert [*zip(ragged.model, ragged.indicator, strict=True)] == [("s0", "legal"), ("s1", "decode")] == measured
+    assert measure_into(grown, studies[2:], only=["decode"]).seed_mean.isna().all()  # s0 has no such row yet
     whole = measure_into(grown, studies[::-1])
     assert len(measured) == len(set(measured)) == 6 and set(whole.seed_group) == {"s0, s1, s2"}
     assert tables(grown) == tables(tmp_path / "whole")
@@ -90,7 +91,7 @@ def test_other_settings_code_and_edits_are_refused(studies, measured, tmp_path, 
     for number, study in enumerate(others):
         with pytest.raises(wm.InputError, match="other models or settings"):
             measure_into(own, [study])
-        measure_into(tmp_path / str(number), [study])
+        measure_into(tmp_path / str(number), [study, dataclasses.replace(study, taxi=wm.Taxi.ideal(taxi.world))])
         assert "other models or settings" in refusal("merge", tmp_path / str(number), "--out", own)
     (tmp_path / "0/indicators.json").write_text("[]")
     assert "was edited" in refusal("merge", tmp_path / "0", "--out", tmp_path / "new")

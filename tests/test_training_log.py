@@ -72,6 +72,12 @@ def test_steps_that_a_crash_undid_leave_the_log(run, tmp_path):
     assert log.step.tolist() == [*range(1, 81)] and len(lost) >= 40 and log.loss[: len(lost)].equals(lost.loss)
 
 
+def test_a_finished_run_draws_a_curve_that_it_lacks(run, tmp_path):
+    folder = shutil.copytree(run[0], tmp_path / "model", ignore=shutil.ignore_patterns("curve.png"))
+    wm.train(WORLD, folder)
+    assert all((folder / name).read_bytes() == (run[0] / name).read_bytes() for name in ("curve.png", "log.csv"))
+
+
 def test_a_log_of_the_users_is_left_alone(run, tmp_path):
     folder = shutil.copytree(run[0], tmp_path / "model")
     (folder / "log.csv").write_text("my notes\n")

@@ -56,6 +56,9 @@ def test_automata(tmp_path, monkeypatch):
     rows = pd.read_csv(tmp_path / "indicators.csv").set_index(["indicator", "model"])
     assert set(rows.index.levels[0]) == set(automata.INDICATORS) and wm.load(tmp_path / "S3").longest_walk == 12
     assert rows.value["stress", "S3"] > rows.value["stress", "S3 (untrained)"]
+    assert pd.read_csv(tmp_path / "relative_goal.csv").classes.tolist() == [6, 6]
+    assert automata.reordering("bac", "bca") == automata.reordering("abc", "acb") != automata.reordering("abc", "bac")
+    assert automata.offset("x03y10", "x05y09") == (2, -1)
 
 
 def test_manhattan(run, town, tmp_path):

@@ -88,6 +88,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def namespace_of(*trees: Any) -> Any:
+    """NumPy for arrays that are all on the host, since it needs no compilation, and otherwise `jax.numpy`."""
+    return jax.numpy if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
 def checksum(tree: Any) -> str:
     """The SHA-256 of its arrays' bytes, in order."""
     digest = hashlib.sha256()

@@ -18,7 +18,7 @@ from wmjax.intervals import Estimate, mean_interval, ratio_interval
 from wmjax.measures import teleport
 from wmjax.measures.causal import causal
 from wmjax.measures.navigation import compass_layer
-from wmjax.measures.study import Study, once
+from wmjax.measures.study import Study, once, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
 from wmjax.rides import Rides, State
@@ -67,6 +67,7 @@ class Change(Pytree):
 @once
 def layers(study: Study) -> tuple[int, int]:
     """Those of the indicators `causal` and `compass`."""
+    require_some(study.taxi.world.end > 2, "three moves, of which the control needs one that neither ride made")
     early, late = next(causal(study)).layer, compass_layer(study)
     if early is None or early >= late:
         raise Undefined(f"its compass, at layer {late}, comes no later than its teleports, at layer {early}")

@@ -21,7 +21,8 @@ def seed_of(study: Study) -> Seed:
     # A snapshot has its run's budget, and a budget in minutes gives every run its own number of steps.
     budget = history["budget"]
     reached = "the end" if history["seconds"] >= 60 * budget.get("minutes", float("inf")) else history["steps"]
-    training = history["recipe"] | {"seed": None}, budget, reached, history.get("rides_file")
+    recipe = history["recipe"] | {"seed": None, "held_out_percent": taxi.held_out_percent}  # 0.1.0 left that out
+    training = recipe, budget, reached, history.get("rides_file")
     measuring = (
         repr(study.protocol),
         {name: int(layer) for name, layer in study.fixed_layers.items()},
@@ -34,7 +35,7 @@ def seed_of(study: Study) -> Seed:
 
 
 def with_spread(table: pd.DataFrame, seeds: Mapping[str, Seed]) -> pd.DataFrame:
-    """A run whose row is undefined leaves its group's undefined too: the others alone would flatter the recipe."""
+    """A run whose row is undefined or missing leaves its group's undefined too: the others would flatter the recipe."""
     groups: dict[str, dict[int, str]] = collections.defaultdict(dict)
     for model, seed in seeds.items():
         if seed is not None:
@@ -42,5 +43,6 @@ def with_spread(table: pd.DataFrame, seeds: Mapping[str, Seed]) -> pd.DataFrame:
     named = {model: ", ".join(runs.values()) for runs in groups.values() if len(runs) > 1 for model in runs.values()}
     table = table.assign(seed_group=table.model.map(named).astype(object))
     values = table.groupby(["seed_group", "indicator"], dropna=False).value
-    mean, deviation = (values.transform(how, skipna=False).where(table.seed_group.notna()) for how in ("mean", "std"))
+    whole = values.transform("size") == table.seed_group.map(collections.Counter(named.values()))
+    mean, deviation = (values.transform(how, skipna=False).where(whole) for how in ("mean", "std"))
     return table.assign(seed_mean=mean, seed_sd=deviation)

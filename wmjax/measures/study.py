@@ -13,12 +13,11 @@ from wmjax.errors import Undefined
 from wmjax.features import Compass, Survey, survey
 from wmjax.model import Taxi, Transformer
 from wmjax.rides import Rides
-from wmjax.rides.walks import is_held_out
+from wmjax.rides.walks import FEWEST_HELD_OUT_PAIRS, is_held_out
 from wmjax.settings import MAX_SEED, Dataset, Protocol
 
 _STATES_PER_INTERSECTION = {"fit": 300, "choose": 60, "report": 150}
 _SHARE_FOR_CHOOSING = 0.25
-_FEWEST_HELD_OUT_PAIRS = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,7 +71,7 @@ class Study:
         """`n` rides between held-out pairs."""
         nodes = np.arange(min(self.taxi.world.n_nodes, 100))
         percent = self.taxi.held_out_percent
-        if (found := int(is_held_out(nodes[:, None], nodes, percent).sum())) < _FEWEST_HELD_OUT_PAIRS:
+        if (found := int(is_held_out(nodes[:, None], nodes, percent).sum())) < FEWEST_HELD_OUT_PAIRS:
             raise Undefined(f"at {percent}%, a world this small has only {found} held-out pairs")
         return self.taxi.rides(n, data=self.data, split="held_out", seed=self.protocol.seed)
 

@@ -22,7 +22,7 @@ from wmjax.report.tables import as_csv, as_html, as_json, as_latex, as_markdown
 NAME = "indicators"
 _FORMATS: dict[str, Any] = {"json": as_json, "csv": as_csv, "md": as_markdown, "tex": as_latex, "html": as_html}
 _FORMATS["by_model.tex"] = functools.partial(as_latex, columns="indicator")
-_SHARED = "protocol", "pairs_sha256", "fixed_layers", "precision"
+_SHARED = "protocol", "pairs_sha256", "fixed_layers"
 
 
 @dataclasses.dataclass
@@ -33,6 +33,11 @@ class _Model:
     seed: Any  # from `seed_of`
     environments: list[Record] = dataclasses.field(default_factory=list)  # in which its rows were measured
     rows: dict[str, Record] = dataclasses.field(default_factory=dict)  # by indicator
+
+    @property
+    def is_transformer(self) -> bool:
+        """The others, such as the ideal driver, have only one precision."""
+        return isinstance(self.settings["architecture"], dict)
 
     def add(self, rows: Iterable[Record], environments: Iterable[Record]) -> None:
         if new := {row["indicator"]: row for row in rows if row["indicator"] not in self.rows}:
@@ -109,7 +114,8 @@ def _joined(
 ) -> tuple[list[_Model], list[int]]:
     """All models, and the place of each of `more` among them. One call may mix settings, so one match is enough."""
     old, new = ([[model.settings[name] for name in _SHARED] for model in side] for side in (stored, more))
-    if stored and not any(each in old for each in new):
+    precisions = [{x.settings["precision"] for x in side if x.is_transformer} for side in (stored, more)]
+    if (stored and not any(each in old for each in new)) or (all(precisions) and not set.intersection(*precisions)):
         raise _other_settings(folder, advice)
     models, places = list(stored), list[int]()
     for model in more:

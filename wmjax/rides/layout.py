@@ -108,7 +108,9 @@ class Layout:
         if _counts(rides[0], 0) and (set(first) & set(SEPARATORS) or set(has_three_ids[1:]) == {True}):
             return f"{quoted(first)} may be a header of column numbers or a pair"
         is_counted = any(_counts([words[0] for words in rides], start) for start in (0, 1))
-        if all(has_three_ids) and (is_counted or len(rides[0]) - len(_words(above.lstrip("#"))) in (0, 1)):
+        # An automaton's move may have the name of a state.
+        is_indexed = is_counted and any(has_three_ids) and all(len(it) > 2 and self._is_id(it[2]) for it in rides)
+        if is_indexed or (all(has_three_ids) and len(rides[0]) - len(_words(above.lstrip("#"))) in (0, 1)):
             return f"the first column of {quoted(first)} may be an index or the origin"
         unknown = next(itertools.filterfalse(self._is_id, rides[0][:2]), None)
         return unknown and f"unknown intersection {unknown!r}, so {quoted(first)} may be a typo, a header or a title"

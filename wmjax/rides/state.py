@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from wmjax.errors import InputError
-from wmjax.pytree import Pytree
+from wmjax.pytree import Pytree, namespace_of
 from wmjax.rides.batch import Rides
 from wmjax.world import NO_STREET, World
 
@@ -68,14 +68,9 @@ class State(Pytree):
         return self.outcome != Outcome.ILLEGAL.value
 
 
-def _namespace(*trees: Any) -> Any:
-    """NumPy for what is all on the host, since there it needs no compilation."""
-    return np if all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(trees)) else jnp
-
-
 def start(rides: Rides) -> State:
     """The state at the origin token."""
-    xp = _namespace(rides)
+    xp = namespace_of(rides)
     zeros, live = xp.zeros(len(rides), np.int32), xp.asarray(rides.length) > 0
     return State(
         token=xp.asarray(rides.tokens[:, 0]),
@@ -91,7 +86,7 @@ def start(rides: Rides) -> State:
 
 def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[Array, "*shape"]) -> State:
     """Read one more token, or padding where not `present`. An illegal move leaves the taxi where it is."""
-    xp = _namespace(world.next_node, state, token)
+    xp = namespace_of(world.next_node, state, token)
     acts = state.live & present & (state.position >= 1)  # the goal token is read, not driven
     target = xp.asarray(world.next_node)[state.node, xp.minimum(token, world.end - 1)]
     drives = (token < world.end) & (target != NO_STREET)
@@ -114,7 +109,7 @@ def follow(world: World, rides: Rides) -> State:
     >>> wm.follow(taxi.world, rides).depth[0].tolist()
     [-1, 0, 1, 2]
     """
-    if _namespace(world.next_node, rides) is jnp:
+    if namespace_of(world.next_node, rides) is jnp:
         return _follow(world, rides)
     return _as_read(jax.tree.map(lambda *by_token: np.stack(by_token).T, *_on_the_host(world, rides)), rides)
 
@@ -128,8 +123,9 @@ def _as_read(state: State, rides: Rides) -> State:
 
 
 def _on_the_host(world: World, rides: Rides) -> Iterator[State]:
-    if len(rides):
-        rides.require_on(world)
+    rides.require_moves_of(world)
+    if len(begun := rides.resized(2)[rides.length > 0]):
+        begun.require_on(world)
     return itertools.accumulate(rides.tokens.T[1:], functools.partial(_advance, world, rides), initial=start(rides))
 
 
@@ -143,7 +139,7 @@ def _follow(world: World, rides: Rides) -> State:
 
 def outcomes(world: World, rides: Rides) -> Int[Array, "rides"]:
     """(rides,) Each ride's `Outcome` on this map. Pure."""
-    if _namespace(world.next_node, rides) is jnp:
+    if namespace_of(world.next_node, rides) is jnp:
         return _follow(world, rides).outcome[:, -1]
     return collections.deque(_on_the_host(world, rides), maxlen=1).pop().outcome
 

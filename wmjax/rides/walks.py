@@ -11,13 +11,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from wmjax.draws import Seed, key_for
+from wmjax.pytree import namespace_of
 from wmjax.rides.batch import Rides
 from wmjax.world import World, median_distance
 
 SHORTEST_WALK = 2
 PAPER_LONGEST_WALK = 99
 _PAPER_MEDIAN_DISTANCE = 42
-_ENOUGH_HELD_OUT, _MOST_PERCENT = 100, 33
+FEWEST_HELD_OUT_PAIRS, _ENOUGH_HELD_OUT_PAIRS = 10, 100
+_STRIDE = 27  # through the hash's hundred values; with 1, a tiny world would hold out every pair of one goal
 _CANDIDATES = 2**15
 
 
@@ -38,16 +40,25 @@ def is_hardly_in_reach(distance: Any, moves_left: Any) -> Any:
 
 
 def default_held_out_percent(world: World) -> int:
-    """1 from a hundred intersections on. A smaller world holds out about a hundred pairs, but at most a third."""
-    return min(math.ceil(100 * _ENOUGH_HELD_OUT / world.n_nodes**2), _MOST_PERCENT)
+    """1 from a hundred intersections on. A smaller world holds out about a hundred pairs, but at most a third.
+
+    Where those are too few to measure on, nothing is gained, and it is 1 again.
+    """
+    n = world.n_nodes
+    for percent in range(min(math.ceil(100 * _ENOUGH_HELD_OUT_PAIRS / n**2), 33), 1, -1):
+        if 3 * (n_held := is_held_out(*np.indices((n, n)), percent).sum()) <= n**2:
+            return percent if n_held >= FEWEST_HELD_OUT_PAIRS else 1
+    return 1
 
 
 def is_held_out(origin: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"], percent: int = 1) -> Bool[Array, "*n"]:
     """A larger `percent` only adds pairs. Stored models rely on this hash: it must never change."""
-    mixed = jnp.asarray(origin, jnp.uint32) * np.uint32(0x9E3779B1) + jnp.asarray(goal, jnp.uint32) + 1
+    xp = namespace_of(origin, goal)
+    first, second = (xp.asarray(each).astype(np.uint32) for each in (origin, goal))
+    mixed = xp.add(xp.multiply(first, np.uint32(0x9E3779B1)), second + 1)  # NumPy's operators warn of a lone overflow
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        mixed = (mixed ^ (mixed >> 16)) * np.uint32(multiplier)
-    return (mixed ^ (mixed >> 16)) % 100 < jnp.uint32(percent)
+        mixed = xp.multiply(mixed ^ (mixed >> 16), np.uint32(multiplier))
+    return ((mixed ^ (mixed >> 16)) % 100).astype(np.int32) * _STRIDE % 100 < percent
 
 
 def draw_walks(

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,27 +32,25 @@ def event_writer() -> Any:
 @contextlib.contextmanager
 def opened(folder: Path, step: int, tensorboard: bool) -> Iterator[Callable[[Sequence[Row]], None]]:
     """Yields the function that adds rows. Those past `step`, which a crash undid, are dropped first."""
-    if not hosts.is_first():
-        yield lambda rows: None
-        return
-    path = folder / LOG_FILE
-    write_text(path, "".join([",".join(COLUMNS) + "\n", *_lines_up_to(path, step)]))
+    path, writers = folder / LOG_FILE, []
+
+    def begin() -> None:
+        write_text(path, "".join([",".join(COLUMNS) + "\n", *_lines_up_to(path, step)]))
+        if tensorboard:  # resolved, since tensorboardX takes a path that starts with s3: or gs: for a bucket
+            events = event_writer()(str((folder / EVENTS_FOLDER).resolve()), purge_step=step + 1, flush_secs=10)
+            writers.append(closing.enter_context(events))
+
+    def add(rows: Sequence[Row]) -> None:
+        lines = (",".join(f"{row[name]:.12g}" if name in row else "" for name in COLUMNS) + "\n" for row in rows)
+        with writing(path), path.open("ab") as file:
+            file.write("".join(lines).encode())  # in one call, so that a reader meets whole rows
+        for events, row in itertools.product(writers, rows):
+            for name in row.keys() - {"step"}:
+                events.add_scalar(name, row[name], row["step"])
+
     with contextlib.ExitStack() as closing:
-        file = closing.enter_context(path.open("ab", buffering=0))
-        # Resolved, since tensorboardX takes a path that starts with s3: or gs: for a bucket.
-        events = tensorboard and closing.enter_context(
-            event_writer()(str((folder / EVENTS_FOLDER).resolve()), purge_step=step + 1, flush_secs=10)
-        )
-
-        def add(rows: Sequence[Row]) -> None:
-            lines = (",".join(f"{row[name]:.12g}" if name in row else "" for name in COLUMNS) + "\n" for row in rows)
-            with writing(path):
-                file.write("".join(lines).encode())  # in one call, so that a reader meets whole rows
-            for row in rows if events else ():
-                for name in row.keys() - {"step"}:
-                    events.add_scalar(name, row[name], row["step"])
-
-        yield add
+        hosts.on_first(begin)
+        yield lambda rows: hosts.on_first(lambda: add(rows))
 
 
 def _lines_up_to(path: Path, step: int) -> list[str]:
@@ -67,7 +66,8 @@ def _lines_up_to(path: Path, step: int) -> list[str]:
 
 def draw_curve(folder: Path, title: str, soft_targets: bool) -> None:
     """With soft targets the training loss is a KL from the ideal driver, and the held-out figure is the same."""
-    log = pd.read_csv(folder / LOG_FILE)
+    if (log := pd.read_csv(folder / LOG_FILE)).empty:
+        return
     name, label = ("held_out_kl", "KL from the ideal driver") if soft_targets else ("held_out_loss", "cross-entropy")
     smooth = log.groupby(log.index // max(1, len(log) // _POINTS)).mean()
     with figures.style(), io.BytesIO() as picture:

@@ -70,16 +70,16 @@ def train(
         if taxi.card.history["steps"]:  # another run got the lock first, and its place in the rides counts
             supply = None
         step, seconds = taxi.card.history["steps"], taxi.card.history["seconds"]
-        if Budget(**total).spent(step, seconds) >= 1:
+        if is_spent := Budget(**total).spent(step, seconds) >= 1:
             progress.console.print(
                 f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent."
             )
-            return taxi
-        if step:
+        elif step:
             progress.console.print(f"Resuming {folder} at step {step:,}.")
-        with log.opened(folder, step, tensorboard) as add:
-            supply = supply or run.supply(taxi, settled, corpus)
-            taxi = _resume(taxi, folder, settled, supply, checkpoint_seconds, add, callback)
+        with log.opened(folder, step, tensorboard and not is_spent) as add:
+            if not is_spent:
+                supply = supply or run.supply(taxi, settled, corpus)
+                taxi = _resume(taxi, folder, settled, supply, checkpoint_seconds, add, callback)
         hosts.on_first(lambda: log.draw_curve(folder, f"{taxi.card.name}: {settled.method}", settled.targets == "soft"))
         return taxi
 

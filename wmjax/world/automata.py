@@ -1,10 +1,13 @@
 """Worlds with moves of their own: from a transition table, a lattice, or a permutation group."""
 
+__lazy_modules__ = ["pandas"]
+
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import ArrayLike, Int
 
 from wmjax.errors import InputError, require_between
@@ -24,8 +27,9 @@ def automaton(table: Transitions | Int[ArrayLike, "states moves"], moves: Sequen
     """A world from a transition table. Its states are its intersections, and it has no coordinates.
 
     Args:
-        table: `{state: {move: next_state}}`, without the moves that are illegal. Or an array with a row for each
-            state and a column for each move, which holds the row of the next state, or -1. Row n is intersection n.
+        table: `{state: {move: next_state}}`, where an illegal move is left out, or leads to None. Or an array with a
+            row for each state and a column for each move, which holds the next state's row, or -1 for an illegal move.
+            Row n is intersection n.
         moves: The names of an array's columns. The world sorts them, so find a token with `world.moves.index`.
 
     >>> parity = wm.automaton({"even": {"0": "even", "1": "odd"}, "odd": {"0": "odd", "1": "even"}})
@@ -36,7 +40,9 @@ def automaton(table: Transitions | Int[ArrayLike, "states moves"], moves: Sequen
         raise InputError(f"{_SOURCE}: a dict has the form {{state: {{move: next_state}}}}, and names its own moves")
     exits = table if isinstance(table, Mapping) else _by_name(table, moves)
     steps = [(state, move, target) for state, own in exits.items() for move, target in own.items()]
-    states: list[Hashable] = [*dict.fromkeys([*exits, *(target for _, _, target in steps)])]
+    steps = [step for step in steps if step[2] in exits or not (pd.isna(step[2]) or step[2] in ("", NO_STREET))]
+    own = {state: state for state in [*(target for _, _, target in steps), *exits]}  # pandas turns 1 into 1.0
+    states, steps = [*own.values()], [(state, move, own[target]) for state, move, target in steps]
     if len(set(ids := [*map(id_of, states)])) < len(ids):
         raise InputError(f"{_SOURCE}: two states have the same id once written as text, as 1 and '1' have")
     columns = {name: [id_of(step[place]) for step in steps] for place, name in enumerate(("source", "move", "target"))}

@@ -1,13 +1,12 @@
 """Directed shortest paths, counted in moves."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 from scipy.sparse import csgraph
 
 from wmjax.errors import InputError
-from wmjax.pytree import Pytree, is_traced
+from wmjax.pytree import Pytree, is_traced, namespace_of
 from wmjax.world.graph import NO_STREET, World
 
 UNREACHABLE = np.iinfo(np.int16).max
@@ -36,7 +35,7 @@ class GoalDistances(Pytree):
 
     def __call__(self, node: Int[ArrayLike, "*n"], goal: Int[ArrayLike, "*n"]) -> Int[Array | np.ndarray, "*n"]:
         self._require_goals(goal)
-        xp = jnp if any(isinstance(each, jax.Array) for each in (self.table, node, goal)) else np  # no compilation
+        xp = namespace_of(self.table, node, goal)
         return xp.asarray(self.table)[xp.asarray(self.row_of_goal)[goal], node].astype(np.int32)
 
     def has(self, goal: Int[Array, "*n"]) -> Bool[Array, "*n"]:

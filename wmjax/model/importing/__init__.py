@@ -43,6 +43,6 @@ def import_model(
     kind = "Vafa et al." if checkpoint.tokenizer else layout.name
     longest_walk = min(PAPER_LONGEST_WALK, model.context - 2) if longest_walk is None else longest_walk
     require_between("the longest walk", longest_walk, SHORTEST_WALK, model.context - 2)
-    data = data or next((each for each in DATASETS if each == name), "random-walks")
+    data = data or next((each for each in DATASETS if each == name.partition(" at ")[0]), "random-walks")
     card = Card(name, {"imported_from": kind})
     return Taxi(model, world, longest_walk, card, data, held_out_percent=default_held_out_percent(world))
