@@ -192,7 +192,8 @@ def test_the_ideal_driver_never_leaves_the_graph(world):
         assert (state, last) == (goal, "end")
 
 
-@settings(max_examples=6)
+@pytest.mark.slow
+@settings(max_examples=12)
 @given(AUTOMATA)
 def test_the_planted_model_reaches_its_ceilings(world):
     study = wm.Study(wm.Taxi.planted(world).replace(longest_walk=8), wm.Protocol(budget=0.2))

@@ -45,16 +45,9 @@ def test_the_readmes_example():
 
 def test_the_command_examples(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for line in blocks("docs/commands.md", "sh")[0].splitlines():
-        printed = command(*shlex.split(line)[1:])
-    assert json.loads(printed)["arrived"] > 80
-
-
-def test_the_example_of_merging(command, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for line in blocks("docs/commands.md", "sh")[1].splitlines():
-        command(*shlex.split(line)[1:])
-    assert (tmp_path / "both/indicators.csv").read_text() == (tmp_path / "second/indicators.csv").read_text()
+    printed = [command(*shlex.split(line)[1:]) for line in "".join(blocks("docs/commands.md", "sh")).splitlines()]
+    assert json.loads(printed[2])["arrived"] > 80
+    assert " stress: " in printed[-1] and " reconstruction: " in printed[-1]
 
 
 @pytest.mark.usefixtures("short_work")

@@ -13,6 +13,8 @@ from wmjax.files import cache_folder
 
 _MOST_CPU_DEVICES = 8
 _CPU_TUNING: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# Jobs compile about a third sooner, and run as fast. Training runs for too long to gain by it.
+_CPU_JOBS = {"xla_backend_optimization_level": 1}
 # Training's small reductions are slower in the library kernels than fused by XLA itself. Large ones are not.
 _CPU_TRAINING = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # The autotuner picks kernels by the clock, so that two processes could round differently.
@@ -51,16 +53,21 @@ def one_device_per_core() -> None:
             jax.config.update("jax_num_cpu_devices", 2 ** (min(cores(), _MOST_CPU_DEVICES).bit_length() - 1))
 
 
-@functools.cache
 def compiler_options(training: bool = False) -> dict[str, Any]:
     """For an outermost `jit`. The options are experimental, so an XLA that lacks them gets none."""
-    on_cpu = _CPU_TUNING | (_CPU_TRAINING if training else {})
+    for_jobs = {} if jax.config.read("jax_disable_most_optimizations") else _CPU_JOBS  # JAX's own level is lower
+    on_cpu = _CPU_TUNING | (_CPU_TRAINING if training else for_jobs)
     options = {"cpu": on_cpu, "gpu": GPU_OPTIONS}.get(jax.default_backend(), {})
+    return options if _are_known(**options) else {}
+
+
+@functools.cache
+def _are_known(**options: Any) -> bool:
     try:
         jax.jit(abs, compiler_options=options).lower(0).compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+        return False
+    return True
 
 
 def set_up() -> None:
