@@ -141,7 +141,7 @@ def test_a_layout_keeps_neighbours_near(size):
     world = wm.lattice(size)
     at, fewest = drawn_at(world), wm.goal_distances(world, np.arange(size))(*np.indices((size, size)))
     apart = np.linalg.norm(at[:, None] - at, axis=2)
-    assert np.corrcoef(apart.ravel(), fewest.ravel())[0, 1] > 0.9 and apart[fewest > 0].min() > 50
+    assert np.corrcoef(apart.ravel(), fewest.ravel())[0, 1] > 0.9 and np.quantile(apart[fewest == 1], 0.05) > 100
 
 
 def test_rides_files_tell_moves_from_states_of_the_same_name(tmp_path, command):

@@ -26,7 +26,7 @@ def test_each_result_has_its_view(taxi):
     assert shown(driven.rides) == {"text/plain": "3 rides\n#0 #1 N end\n#2 #3 E\n#4 #5 end"}
     assert "<td>illegal</td><td>2</td><td>66.7%</td>" in shown(driven)["text/html"]
     assert base64.b64decode(shown(taxi.world)["image/png"]).startswith(PNG)
-    assert "no coordinates" in shown(taxi.world.replace(lat_lon=np.nan * taxi.world.lat_lon))["text/plain"]
+    assert "image/png" in shown(wm.permutations(3))
     assert "3 layers of width 20" in shown(taxi)["text/plain"] and len(repr(taxi)) < 500
     assert "Taxi ideal" in shown(wm.Taxi.ideal(taxi.world, 9))["text/plain"]
 

@@ -63,7 +63,7 @@ def measure_into(
         labels, n_before = _labels(models), sum(len(model.rows) for model in models)
         for place, study in zip(places, studies, strict=True):
             rows = measured_rows(study, labels[place], wanted - models[place].rows.keys())
-            models[place].add(_as_stored(rows), [record["environment"]])
+            models[place].add(rows, [record["environment"]])
         if hosts.agreed(sum(len(model.rows) for model in models) > n_before or not results.is_whole(folder, NAME)):
             _write(models, record, folder, overwrite)
     return _table(models)
@@ -94,11 +94,6 @@ def merge_into(folder: Path | str, sources: Iterable[Path | str], *, overwrite: 
         assert first is not None
         _write(models, first, folder, overwrite)
     return _table(models)
-
-
-def _as_stored(rows: list[Record]) -> list[Record]:
-    """To the digits of the JSON file, so that a table does not depend on how it was put together."""
-    return json.loads(as_json(pd.DataFrame(rows)))
 
 
 def _other_settings(folder: Path, advice: str = results.ADVICE) -> InputError:
@@ -155,11 +150,17 @@ def _table(models: Sequence[_Model]) -> pd.DataFrame:
     rows = [
         model.rows[name] | {"model": label} for label, model in named.items() for name in NAMES if name in model.rows
     ]
-    return tabulated(rows, {label: model.seed for label, model in named.items()})
+    return tabulated(rows, _seeds(models))
+
+
+def _seeds(models: Sequence[_Model]) -> dict[str, Any]:
+    return {label: model.seed for label, model in zip(_labels(models), models, strict=True)}
 
 
 def _write(models: Sequence[_Model], like: Record, folder: Path, overwrite: bool) -> None:
-    table, present = _table(models), [name for name in NAMES if any(name in model.rows for model in models)]
+    """From the digits of the JSON file, so that the files do not depend on how the table was put together."""
+    table = tabulated(json.loads(as_json(_table(models))), _seeds(models))
+    present = [name for name in NAMES if any(name in model.rows for model in models)]
     record = {
         "settings": {"models": [model.settings for model in models], "only": present if present != [*NAMES] else []},
         "runs": [{"seed": model.seed, "environments": model.environments} for model in models],
