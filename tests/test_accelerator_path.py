@@ -30,6 +30,7 @@ def assert_same_on_both_paths(work, atol=1e-4):
     return expected
 
 
+@pytest.mark.slow
 def test_rides_of_several_stages(town):
     taxi = random_taxi(town, "rotary", context=64).replace(longest_walk=31)
     prompts, pattern = ragged_prompts(taxi), wm.activations().at(2, "attn_pattern")
@@ -51,6 +52,7 @@ def test_reading(taxi, job):
     assert_same_on_both_paths(lambda: job(taxi, taxi.walks(9), READOUTS, edits=EDITS[:1]))
 
 
+@pytest.mark.slow
 def test_swept_layers(taxi):
     def trial(taxi, prompts, layer):
         edits, logits = [wm.add(vector=PLANE[0]).at(layer)], wm.activations().at_logits(actions_only=True)
@@ -60,6 +62,7 @@ def test_swept_layers(taxi):
     assert_same_on_both_paths(lambda: wm.sweep(trial, taxi, ragged_prompts(taxi), layer=range(LAYERS + 1)).values)
 
 
+@pytest.mark.slow
 def test_gradients_in_training_with_blocks_kept_or_run_again(taxi, town):
     batch = Walks.draw(town, jax.random.split(jax.random.key(0), 8), 9).batch
 

@@ -132,6 +132,7 @@ def test_logit_attributions_sum_to_the_logit_and_are_each_heads_own(either_taxi)
     assert table[2, "head 1"] == pytest.approx(np.mean(shares), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_methods_find_the_planted_parts(planted):
     walks = planted.walks(60)
     rides, others = circuits.counterfactuals(planted, walks[walks.n_moves > 3].cut(3), "origin")

@@ -82,6 +82,7 @@ def test_the_tutorial(command, town, tmp_path, monkeypatch):
     assert (tmp_path / "arrivals.png").exists() and (tmp_path / "failures.png").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_work")
 def test_the_training_examples(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

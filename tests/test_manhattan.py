@@ -45,6 +45,7 @@ def test_defaults_come_out_as_the_papers(manhattan):
     assert walks.length.mean() == pytest.approx(52.3, abs=0.6)
 
 
+@pytest.mark.slow
 def test_the_ideal_drivers_likelihoods(manhattan, released):
     arrivals = released[np.asarray(wm.outcomes(manhattan, released)) == wm.Outcome.ARRIVED]
     assert nats_per_token(manhattan, arrivals) == pytest.approx(0.6258, abs=5e-5)

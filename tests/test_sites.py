@@ -45,7 +45,10 @@ def hook_at(site):
     return hook
 
 
-@pytest.mark.parametrize(("form", "path"), [("rotary", contextlib.nullcontext), ("gpt2", accelerator_path)])
+@pytest.mark.parametrize(
+    ("form", "path"),
+    [("rotary", contextlib.nullcontext), pytest.param("gpt2", accelerator_path, marks=pytest.mark.slow)],
+)
 def test_a_cached_ride_under_an_edit_at_any_site_equals_a_recomputation(town, form, path):
     taxi = random_taxi(town, form)
     prompts, readouts = ragged_prompts(taxi, 4), [LOGITS, *(wm.activations().at(2, site) for site in SITES)]

@@ -210,6 +210,7 @@ def test_a_folder_in_use_for_something_else_is_left_alone(trained, town, tmp_pat
 
 
 @pytest.mark.usefixtures("short_work")
+@pytest.mark.slow
 def test_a_step_that_cannot_fit_is_refused_and_a_smaller_batch_may_follow(town, tmp_path, monkeypatch):
     folder, recipe = tmp_path / "model", wm.Recipe(layers=1, width=16, longest_walk=8, batch=4096)
     with monkeypatch.context() as patch, pytest.raises(wm.InputError, match=r"4,096 rides needs .* smaller --batch"):

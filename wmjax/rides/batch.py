@@ -117,9 +117,8 @@ class Rides(Pytree, Numbering):
         """Each ride up to its first `depth` moves, without `end`; 0 gives its pair."""
         length = 2 + np.minimum(np.asarray(depth), self.n_moves).astype(np.int32)
         tokens = np.asarray(self.tokens)[:, : length.max(initial=2)]
-        return self.replace(
-            tokens=np.where(np.arange(tokens.shape[1]) < length[:, None], tokens, self.end), length=length
-        )
+        kept = np.arange(tokens.shape[1]) < length[:, None]
+        return self.replace(tokens=np.where(kept, tokens, self.end), length=length)
 
     def tail(self, skip: Int[ArrayLike, "*rides"]) -> tuple[Int[np.ndarray, "rides tokens"], Int[np.ndarray, "rides"]]:
         """The tokens after the first `skip` of each ride, moved to the left, and how many they are."""
@@ -130,9 +129,8 @@ class Rides(Pytree, Numbering):
         length = np.asarray(self.length + count, np.int32)
         own = self.resized(int(length.max()))
         column = np.arange(length.max())
-        added = shifted(np.pad(tokens, ((0, 0), (0, len(column)))), -np.asarray(self.length), self.end)[
-            :, : len(column)
-        ]
+        padded = np.pad(tokens, ((0, 0), (0, len(column))))
+        added = shifted(padded, -np.asarray(self.length), self.end)[:, : len(column)]
         joined = np.where(column < own.length[:, None], own.tokens, np.where(column < length[:, None], added, self.end))
         return self.replace(tokens=joined.astype(np.int32), length=length)
 

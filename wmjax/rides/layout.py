@@ -30,7 +30,7 @@ Rows = Iterator[tuple[int, list[str]]]  # the number of each row, and its words
 
 def action_tokens(world: World) -> dict[str, int]:
     """By the usual spellings of each action. Letter case counts only where it tells two moves apart."""
-    found, n_alike = {}, collections.Counter(map(str.lower, world.actions))
+    found, n_alike = dict[str, int](), collections.Counter(map(str.lower, world.actions))
     for token, word in enumerate(world.actions):
         spellings = {word}
         if n_alike[word.lower()] == 1:

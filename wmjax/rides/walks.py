@@ -46,7 +46,7 @@ def default_held_out_percent(world: World) -> int:
     """
     n = world.n_nodes
     for percent in range(min(math.ceil(100 * _ENOUGH_HELD_OUT_PAIRS / n**2), 33), 1, -1):
-        if 3 * (n_held := is_held_out(*np.indices((n, n)), percent).sum()) <= n**2:
+        if 3 * (n_held := is_held_out(np.c_[:n], np.r_[:n], percent).sum()) <= n**2:
             return percent if n_held >= FEWEST_HELD_OUT_PAIRS else 1
     return 1
 

@@ -71,9 +71,8 @@ def train(
             supply = None
         step, seconds = taxi.card.history["steps"], taxi.card.history["seconds"]
         if is_spent := Budget(**total).spent(step, seconds) >= 1:
-            progress.console.print(
-                f"{folder} has had {seconds / 60:.1f} minutes and {step:,} steps: its budget is spent."
-            )
+            used = f"{seconds / 60:.1f} minutes and {step:,} steps"
+            progress.console.print(f"{folder} has had {used}: its budget is spent.")
         elif step:
             progress.console.print(f"Resuming {folder} at step {step:,}.")
         with log.opened(folder, step, tensorboard and not is_spent) as add:
@@ -144,7 +143,7 @@ def _resume(
 
 def _rows(made: Progress, step: int, targets: int, rates: np.ndarray, began: float, ended: float) -> list[log.Row]:
     """The clock is read once a call, and its steps share that time equally."""
-    columns = {
+    columns: dict[str, Any] = {
         "step": step + 1 + np.arange(len(rates)),
         "seconds": np.linspace(began, ended, len(rates) + 1)[1:].round(3),
         "targets": targets + np.cumsum(made.targets, dtype=np.int64),

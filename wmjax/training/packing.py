@@ -78,12 +78,8 @@ def pack(rides: Rides, width: int, rng: np.random.Generator) -> Batch:
         return slots.reshape(n_rows, width)[order]
 
     positions = spread(position, 0)
-    return Batch(
-        spread(tokens[ride, position], rides.end),
-        positions,
-        spread(tokens[ride, position + 1], rides.end),
-        positions > 0,
-    )
+    read, following = (spread(tokens[ride, position + ahead], rides.end) for ahead in (0, 1))
+    return Batch(read, positions, following, positions > 0)
 
 
 def next_block(block: Callable[[int], Rides], first: int) -> tuple[int, Rides]:

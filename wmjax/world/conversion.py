@@ -86,9 +86,10 @@ def _as_given(bare: World, edges: Table, streets: Int[np.ndarray, "streets 2"]) 
             raise edges.error(row, f"move {move} from {bare.ids[source]!r} already leads to {bare.ids[taken]!r}")
         next_node[slot] = target
     world = bare.replace(next_node=next_node, moves=moves)
-    unentered = () if world.is_street_map else np.setdiff1d(np.arange(world.n_nodes), streets[:, 1])
-    warning = "{}: no move leads to {!r}, so it is unreachable as a goal; rides can only start there"
-    return Conversion(world, warning=warning.format(edges.source, world.ids[unentered[0]]) if len(unentered) else None)
+    if world.is_street_map or not len(unentered := np.setdiff1d(np.arange(world.n_nodes), streets[:, 1])):
+        return Conversion(world)
+    cause = f"no move leads to {world.ids[unentered[0]]!r}, so it is unreachable as a goal; rides can only start there"
+    return Conversion(world, warning=f"{edges.source}: {cause}")
 
 
 def _by_bearing(bare: World, edges: Table, ways: Streets) -> Conversion:
