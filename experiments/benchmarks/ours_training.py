@@ -10,7 +10,7 @@ import pandas as pd
 import wmjax as wm
 from experiments.benchmarks.workloads import TrainingTask
 from wmjax.model.transformer import initial_params
-from wmjax.rides import ideal, sample_rides
+from wmjax.rides import ideal
 from wmjax.training.recipe import settle
 
 _HELD_OUT_RIDES = 512  # the very ones that `wmjax.train` reports on
@@ -22,8 +22,8 @@ def prepare(source: Path | None, folder: Path, seconds: float) -> TrainingTask:
     wm.save_world(world, folder / "world")
     recipe = settle(wm.Recipe(), world)
     arch, longest = recipe.architecture(world), recipe.longest_walk
-    rides = sample_rides(world, round(_PEER_RIDES_A_SECOND * seconds), longest=longest)
-    held_out = sample_rides(world, _HELD_OUT_RIDES, longest=longest, split="held_out")
+    walks = wm.Taxi.ideal(world, longest).walks
+    rides, held_out = walks(round(_PEER_RIDES_A_SECOND * seconds)), walks(_HELD_OUT_RIDES, split="held_out")
     parameters = sum(leaf.size for leaf in jax.tree.leaves(initial_params.eval_shape(arch, 0)))
     arrays = [np.asarray(each) for batch in (rides, held_out) for each in (batch.tokens, batch.length)]
     arrays.append(ideal.ride_log_probs(world, held_out, longest))
