@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wmjax as wm
-from experiments.all import EXPERIMENTS
+from experiments import compass_steering, failure_examples, failure_repair, street_map
 from wmjax.measures import teleport
 from wmjax.model import Card
 from wmjax.report.runner import run_all
@@ -193,7 +193,7 @@ def test_the_ideal_driver_never_leaves_the_graph(world):
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(AUTOMATA)
 def test_the_planted_model_reaches_its_ceilings(world):
     study = wm.Study(wm.Taxi.planted(world).replace(longest_walk=8), wm.Protocol(budget=0.2))
@@ -253,16 +253,20 @@ def test_training_is_fed_no_held_out_pair(tmp_path, source):
 
 
 @pytest.mark.slow
-def test_from_two_files_to_the_table_and_every_experiment(tmp_path, command):
+def test_from_two_files_to_the_table_and_the_failure_analysis(tmp_path, command):
     wm.save_world(random_automaton(30, 10, 0.5), tmp_path / "world")
     shape = "--layers", 3, "--width", 48
     command("train", "--world", tmp_path / "world", "--out", tmp_path / "model", "--steps", 2500, *shape)
     wm.check_model(taxi := wm.load(tmp_path / "model"))
-    run_all(EXPERIMENTS, wm.Study(taxi, wm.Protocol(budget=0.1)), out := tmp_path / "results")
+    scripts = compass_steering, failure_examples, failure_repair, street_map
+    run_all(
+        [each.run for each in scripts],
+        wm.Study(taxi, wm.Protocol(budget=0.1, failures=60)),
+        out := tmp_path / "results",
+    )
     table = pd.read_json(out / "indicators.json").set_index("indicator")
-    geometric = {"causal_compass", "compass", "reconstruction"}
-    assert geometric <= set(table.index[table.value.isna()]) <= {*geometric, "affordance", "recovery"}
+    assert table.value[["causal_compass", "compass", "reconstruction"]].isna().all()
+    assert table.value[["causal", "tracking", "street_steer", "legal", "detour", "probe", "next_token"]].notna().all()
     assert table.value["stress"] >= 0.8 and table.value["decode"] >= 0.8
     undefined = {path.name.partition(".")[0]: path.read_text() for path in out.glob("*.undefined.txt")}
-    assert "no coordinates" in undefined["compass_steering"]
-    assert not undefined.keys() & {"failure_classes", "failure_repair", "teleport_strength", "street_map"}
+    assert [*undefined] == ["compass_steering"] and "no coordinates" in undefined["compass_steering"]

@@ -309,7 +309,7 @@ def test_an_edited_taxi_on_a_ring_has_a_page_without_the_tests_that_it_cannot_ha
     angle, ahead = np.linspace(0, 2 * np.pi, 12, endpoint=False), np.full((12, 8), -1)
     ahead[np.arange(12), np.arange(12) % 8] = (np.arange(12) + 1) % 12
     ring = wm.World.build([f"n{k:02}" for k in range(12)], np.column_stack([np.cos(angle), np.sin(angle)]) / 99, ahead)
-    planted = wm.Taxi.planted(ring)
+    planted = wm.Taxi.planted(ring).replace(held_out_percent=1)
     blank = wm.patch(vector=np.zeros(planted.model.width)).at(3).when({2})
     counts = wm.report.explore(
         wm.Study(planted.with_edits([blank]), wm.Protocol(budget=0.01)), tmp_path / "ring.html", rides=6
@@ -318,7 +318,7 @@ def test_an_edited_taxi_on_a_ring_has_a_page_without_the_tests_that_it_cannot_ha
     assert counts["rides"] == page.locator("#rides li").count() == 6
     assert "edited: patched at resid_post 3 at depths 2" in page.text_content("header")
     assert {len(ride["node"]) - 1 for ride in rides if ride["outcome"] == "illegal"} == {2}
-    assert "No detour rides: a world" in page.text_content("nav") and "No compression rides" in page.text_content("nav")
+    assert "No detour rides: at 1%" in page.text_content("nav") and "No compression rides" in page.text_content("nav")
 
 
 @pytest.mark.usefixtures("short_work")

@@ -209,7 +209,9 @@ def test_random_moves_reconstruct_a_false_map_at_any_scale(town):
 
 @pytest.mark.usefixtures("short_work")
 def test_a_tiny_world_gets_what_can_be_measured_and_reasons_for_the_rest(town):
-    table = measure(wm.Taxi.planted(wm.district(town, tuple(town.lat_lon[20]), 20)), "decode", "stress", "detour")
+    planted = wm.Taxi.planted(wm.district(town, tuple(town.lat_lon[20]), 20))
+    assert measure(planted, "decode").value["decode"] == 1
+    table = measure(planted.replace(held_out_percent=1), "decode", "stress", "detour")  # as 0.1.0 trained it
     assert table.value["stress"] == 1 and table.note[["decode", "detour"]].str.contains("held-out pairs").all()
 
 
