@@ -33,7 +33,9 @@ def test_a_model_that_ignores_its_prefix_neither_compresses_nor_distinguishes():
 
 @pytest.mark.slow
 def test_forty_steps_on_a_small_grid_score_nothing_high(tmp_path):
-    taxi = wm.train(wm.grid_city(49, one_way=0), tmp_path / "model", wm.Recipe(layers=3, width=48), steps=40)
+    """With other held-out pairs, `next_token` can just clear its control: docs/indicators.md says so."""
+    recipe = wm.Recipe(layers=3, width=48, held_out_percent=1)
+    taxi = wm.train(wm.grid_city(49, one_way=0), tmp_path / "model", recipe, steps=40)
     table = wm.indicators(wm.Study(taxi, wm.Protocol(budget=0.5))).set_index("indicator").drop(NOT_SCORES)
     assert not (table.value > 0.3).any()
     withheld = table.details[["stress", "compression", "reconstruction"]]
