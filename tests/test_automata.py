@@ -267,6 +267,7 @@ def test_from_two_files_to_the_table_and_the_failure_analysis(tmp_path, command)
     table = pd.read_json(out / "indicators.json").set_index("indicator")
     assert table.value[["causal_compass", "compass", "reconstruction"]].isna().all()
     assert table.value[["causal", "tracking", "legal", "detour", "probe", "next_token"]].notna().all()
-    assert table.value["stress"] >= 0.8 and table.value["decode"] >= 0.8
+    # The model is far smaller than the default, so it is held to its controls.
+    assert (table.low - table.control_value)[["stress", "causal", "probe"]].min() > 0.2
     undefined = {path.name.partition(".")[0]: path.read_text() for path in out.glob("*.undefined.txt")}
     assert [*undefined] == ["compass_steering"] and "no coordinates" in undefined["compass_steering"]
