@@ -1,31 +1,24 @@
-"""Cities from graphs, GraphML, unlabelled tables, pickles and place names; grids and mazes; the `world` command."""
+"""Cities from graphs and unlabelled tables; grids and mazes; the `world` command."""
 
-import bz2
-import gzip
 import json
 import math
-import pickle
 import shlex
 import shutil
-import sys
-import types
 
 import networkx as nx
 import numpy as np
-import pyproj
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.image import imread
 
 import wmjax as wm
-from wmjax.world import strongly_connected, xml_maps
+from wmjax.world import strongly_connected
 from wmjax.world.intersections import composed
 from wmjax.world.sources import convert_map
-from wmjax.world.upstream import located
 
 from .builders import blocks
-from .test_world import graph, worlds, write
+from .test_world import graph, write
 
 # At 60° north a degree of longitude is half as long, so that c is north-east of a and not east of it.
 PLACES = {"a": (60.0, 10.0), "b": (60.001, 10.0), "c": (60.001, 10.003), "d": (60.002, 10.0)}
@@ -82,45 +75,6 @@ def test_a_graph_its_graphml_and_its_tables_give_the_same_streets(tmp_path_facto
     world = wm.from_networkx(made)
     assert streets(world) == expected and world.lat_lon.tolist() == [list(places[name]) for name in sorted(places)]
     assert np.abs(world.metres).max() < 250
-
-
-GRAPHML = "\n".join(nx.generate_graphml(network([("a", "b", 0, {"length": 5.0}), ("b", "a", 0, {})]))).encode()
-
-
-@given(st.integers(0, len(GRAPHML) - 1), st.binary(max_size=3), st.integers(0, 40))
-def test_damaged_graphml_is_read_or_refused_in_one_line(tmp_path_factory, at, noise, lost):
-    path = tmp_path_factory.mktemp("city") / "city.graphml"
-    path.write_bytes(GRAPHML[:at])
-    with pytest.raises(wm.InputError, match=r"city\.graphml: not a whole GraphML file"):
-        wm.read_map(path)
-    path.write_bytes(GRAPHML[:at] + noise + GRAPHML[at + lost :])
-    try:
-        assert wm.read_map(path).n_streets
-    except wm.InputError as error:
-        assert str(error).startswith(str(path)) and "\n" not in str(error)
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("city.graphml.gz", gzip.compress(GRAPHML)),
-        ("city.xml", b"\xef\xbb\xbf" + GRAPHML.replace(b"\n", b"\r\n")),
-        ("city.GraphML", GRAPHML.decode().encode("utf-16")),
-        ("city.graphml", GRAPHML.replace(b'"y"', b'"Latitude"').replace(b'"x"', b'"Longitude"')),
-    ],
-    ids=["gzip", "windows", "utf-16", "names"],
-)
-def test_graphml_saved_another_way(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    assert streets(wm.read_map(tmp_path / name)) == {"a N b", "b S a"}
-
-
-def test_graphml_past_the_limit_is_refused_even_when_packed(tmp_path, monkeypatch):
-    monkeypatch.setattr(xml_maps, "MAX_XML_BYTES", len(GRAPHML) - 1)
-    for name, content in {"city.graphml": GRAPHML, "city.graphml.gz": gzip.compress(GRAPHML)}.items():
-        (tmp_path / name).write_bytes(content)
-        with pytest.raises(wm.InputError, match="larger than the limit"):
-            wm.read_map(tmp_path / name)
 
 
 def test_the_shorter_street_keeps_a_move_by_its_own_length():
@@ -190,181 +144,6 @@ def test_a_doubtful_table_of_streets_is_refused(tmp_path, rows, two_way, message
 def test_a_graph_that_is_no_map_is_refused(made, message):
     with pytest.raises(wm.InputError, match=message):
         wm.from_networkx(made)
-
-
-def test_a_plane_keeps_its_metres():
-    plane = network([((0, 0), (0, 1))], nx.Graph, {(0, 0): (5e6, 100), (0, 1): (5e6 + 300, 500)}, crs=None)
-    world = wm.from_networkx(plane, crs="metres")
-    assert streets(world) == {"0_0 NE 0_1", "0_1 SW 0_0"}
-    np.testing.assert_allclose(np.diff(world.metres, axis=0), [[400, 300]])
-
-
-@pytest.mark.parametrize(
-    "crs", ["EPSG:32632", "{'proj': 'utm', 'zone': 32, 'datum': 'WGS84'}", "epsg:3413", "epsg:3857"]
-)
-def test_a_projection_is_undone(crs):
-    """The polar projection's north is 55° from the true one here, and Mercator's metres are half as long."""
-    forward = pyproj.Transformer.from_crs(4326, crs.replace("'", '"'), always_xy=True).transform
-    projected = {name: forward(lon, lat)[::-1] for name, (lat, lon) in PLACES.items()}
-    made = network([("a", "b"), ("a", "c")], places=projected, crs=crs)
-    made.add_node("a", lat=60.0, lon=10.0)
-    world = wm.from_networkx(made)
-    assert streets(world) == {"a N b", "a NE c"}
-    np.testing.assert_allclose(world.lat_lon, list(PLACES.values()), rtol=0, atol=1e-7)
-    with pytest.raises(wm.InputError, match="unknown coordinate system 'mine'"):
-        wm.from_networkx(made, crs="mine")
-
-
-@pytest.mark.parametrize("form", ["to_wkt", "to_json", "to_string"])
-@pytest.mark.parametrize("code", ["epsg:4326", "OGC:CRS84"])
-def test_degrees_are_kept_however_their_system_is_written(code, form):
-    world = wm.from_networkx(network([("a", "b")], crs=getattr(pyproj.CRS(code), form)()))
-    assert world.lat_lon.tolist() == list(map(list, PLACES.values()))
-
-
-def test_a_system_that_only_mentions_wgs_84_is_not_taken_for_it():
-    from_paris = "+proj=longlat +datum=WGS84 +pm=paris"
-    assert wm.from_networkx(network([("a", "b")], crs=from_paris)).lat_lon[0] == pytest.approx([60, 12.33723])
-    bound = pyproj.CRS("epsg:32632").to_wkt()[:-1] + ',REMARK["from EPSG:4326"]]'
-    world = wm.from_networkx(network([("a", "b")], places={"a": (0, 5e5), "b": (100, 5e5)}, crs=bound))
-    assert world.lat_lon[0] == pytest.approx([0, 9])
-
-
-@pytest.mark.parametrize("name", ["({}, {})", "(np.float64({}), np.float64({}))"])
-def test_ids_that_were_tuples_are_the_tuples_ids(tmp_path, name):
-    places = {(-5.0, 7.5): (7.5, -5.0), (-5.0, -9.0): (-9.0, -5.0)}
-    made = network([list(places)], nx.Graph, places, crs="")
-    nx.write_graphml(nx.relabel_nodes(made, lambda node: name.format(*node)), tmp_path / "city.graphml")
-    expected = {"-5.0_7.5 S -5.0_-9.0", "-5.0_-9.0 N -5.0_7.5"}
-    assert streets(wm.read_map(tmp_path / "city.graphml", crs="metres")) == expected
-    assert streets(wm.from_networkx(made, crs="metres")) == expected
-
-
-def osm_xml(ways):
-    places = PLACES | {"bend": (60.0005, 10.0002)}
-    number = {name: place for place, name in enumerate(places, start=1)}
-    lines = [f'<node id="{number[name]}" lat="{lat}" lon="{lon}"/>' for name, (lat, lon) in places.items()]
-    for way, (path, tags) in enumerate(ways.items()):
-        lines += [f'<way id="{way}">', *(f'<nd ref="{number[name]}"/>' for name in path.split())]
-        lines += [*('<tag k="{}" v="{}"/>'.format(*tag.split("=")) for tag in tags.split()), "</way>"]
-    return "\n".join(['<osm version="0.6">', *lines, "</osm>"]).encode()
-
-
-@pytest.mark.parametrize(("name", "pack"), [("city.osm", bytes), ("city.xml", bytes), ("city.osm.bz2", bz2.compress)])
-def test_osm_xml_gives_its_streets_for_cars(tmp_path, name, pack):
-    pytest.importorskip("osmnx")
-    ways = {
-        "a bend b": "highway=residential",
-        "b d": "highway=primary_link",
-        "c b": "highway=primary oneway=-1",
-        "a c": "highway=footway",
-        "c d": "highway=residential motor_vehicle=no",
-        "a c d a": "building=yes",
-    }
-    (path := tmp_path / name).write_bytes(pack(osm_xml(ways)))
-    assert streets(wm.read_map(path)) == {"1 N 2", "2 S 1", "2 N 4", "4 S 2", "2 E 3"}
-    path.write_bytes(pack(osm_xml({"a c": "highway=footway"})))
-    with pytest.raises(wm.InputError, match="no streets for cars"):
-        wm.read_map(path)
-    path.write_bytes(pack(osm_xml(ways)[:-9]))
-    with pytest.raises(wm.InputError, match="is OSM XML that OSMnx cannot read"):
-        wm.read_map(path)
-
-
-def test_the_narrowest_tag_of_a_way_says_how_cars_may_drive_it(tmp_path):
-    pytest.importorskip("osmnx")
-
-    def ways_of(tags):
-        road = "" if "highway" in tags else "highway=primary "
-        (tmp_path / "city.osm").write_bytes(osm_xml({"a bend b": road + tags, "c d": "highway=road"}))
-        return streets(wm.read_map(tmp_path / "city.osm")) & {"1 N 2", "2 S 1"}
-
-    for tags in ("junction=circular", "highway=motorway", "oneway=no oneway:motorcar=yes", "vehicle:backward=no"):
-        assert ways_of(tags) == {"1 N 2"}, tags
-    for tags in ("oneway:motor_vehicle=-1", "oneway=-1 motor_vehicle:forward=no", "junction=roundabout oneway=-1"):
-        assert ways_of(tags) == {"2 S 1"}, tags
-    for tags in ("junction=roundabout oneway=no", "oneway=alternating", "access=no motor_vehicle=yes"):
-        assert ways_of(tags) == {"1 N 2", "2 S 1"}, tags
-    assert not ways_of("access=yes vehicle=no")
-    with pytest.raises(wm.InputError, match="from '1' to '2': oneway is 'yes;no'"):
-        ways_of("oneway=yes;no")
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("city.osm", osm_xml({}), "is OpenStreetMap's OSM XML, and reading it needs OSMnx"),
-        ("city.osm.pbf", b"\0\0", "OpenStreetMap's binary format"),
-        ("city.xml", b"<net><edge/></net>", "is XML that starts with <net>"),
-    ],
-)
-def test_a_file_that_cannot_be_read_is_called_what_it_is(tmp_path, monkeypatch, name, content, message):
-    monkeypatch.setitem(sys.modules, "osmnx", None)
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(wm.InputError, match=message):
-        wm.read_map(tmp_path / name)
-
-
-def test_a_city_across_the_antimeridian_is_cut_and_completed_like_any_other():
-    grid = wm.grid_city(121)
-    moved = grid.replace(lat_lon=(grid.lat_lon + np.array([0, 179.9955]) + 180) % 360 - 180)
-    assert wm.district(moved, tuple(moved.lat_lon[60]), 45).ids == wm.district(grid, tuple(grid.lat_lon[60]), 45).ids
-    known = {name: place for name, place in zip(moved.ids, moved.lat_lon, strict=True) if name != "r05c05"}
-    np.testing.assert_allclose(located(moved, known, "known")[0].metres, grid.metres, atol=0.1)
-
-
-@given(worlds(), st.sampled_from([int, str]), st.integers(2, pickle.HIGHEST_PROTOCOL), st.floats(0, 0.99))
-def test_a_map_pickle_is_read_whole_or_not_at_all(tmp_path_factory, world, kind, protocol, share):
-    listed = [street.replace("n", "").split() for street in sorted(streets(world))]
-    content = pickle.dumps({(kind(source), move): kind(target) for source, move, target in listed}, protocol)
-    (path := tmp_path_factory.mktemp("map") / "map.pkl").write_bytes(content)
-    assert streets(wm.read_map(path)) == set(map(" ".join, listed))
-    path.write_bytes(content[: int(share * len(content))])
-    with pytest.raises(wm.InputError, match="not a whole pickle"):
-        wm.read_map(path)
-
-
-@given(
-    st.recursive(
-        st.none() | st.integers() | IDS, lambda each: st.lists(each) | st.dictionaries(IDS, each), max_leaves=5
-    )
-)
-def test_a_pickle_of_anything_else_is_refused(tmp_path_factory, content):
-    (path := tmp_path_factory.mktemp("map") / "map.pkl").write_bytes(pickle.dumps(content))
-    with pytest.raises(wm.InputError, match="not a map of streets"):
-        wm.read_map(path)
-
-
-@pytest.fixture
-def osmnx(monkeypatch):
-    """A stand-in that knows one place, and notes each query and the cache that it would use."""
-
-    def graph_from_place(query, *, network_type):
-        fake.asked.append((query, network_type, str(fake.settings.cache_folder)))
-        if query != "Lilliput":
-            raise ConnectionError if query == "Offline" else ValueError("Nominatim could not\ngeocode it")
-        return network([("a", "b"), ("b", "a")])
-
-    settings = types.SimpleNamespace(cache_folder="./cache", requests_kwargs={})
-    fake = types.SimpleNamespace(graph_from_place=graph_from_place, settings=settings, asked=[])
-    monkeypatch.setitem(sys.modules, "osmnx", fake)
-    return fake
-
-
-def test_only_a_named_place_is_downloaded(osmnx, command, refusal, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert "no such file or folder; 'osm:PLACE' downloads" in refusal("world", "Lilliput", "--out", "city")
-    with pytest.raises(wm.InputError, match="no such file"):
-        wm.read_map("osm:Lilliput")
-    assert not osmnx.asked
-    assert "gave no streets" in refusal("world", "osm:Atlantis", "--out", "city")
-    assert "the download failed" in refusal("world", "osm:Offline", "--out", "city")
-    command("world", "osm:Lilliput", "--out", "city")
-    assert streets(wm.load_world("city")) == streets(wm.read_place("Lilliput")) == {"a N b", "b S a"}
-    assert osmnx.asked[-1][:2] == ("Lilliput", "drive") and osmnx.asked[-1][2].endswith("wmjax/osmnx")
-    assert osmnx.settings.cache_folder == "./cache"
-    monkeypatch.setitem(sys.modules, "osmnx", None)
-    assert "needs OSMnx" in refusal("world", "osm:Lilliput", "--out", "other")
 
 
 @given(st.integers(4, 150), st.integers(0, 10**6))

@@ -55,19 +55,24 @@ def test_automata(tmp_path, monkeypatch):
     run_script(automata.automata, ["--out", str(tmp_path), *flags.split()])
     rows = pd.read_csv(tmp_path / "indicators.csv").set_index(["indicator", "model"])
     assert set(rows.index.levels[0]) == set(automata.INDICATORS) and wm.load(tmp_path / "S3").longest_walk == 12
-    assert rows.value["stress", "S3"] > rows.value["stress", "S3 (untrained)"]
+    # From the details, since a value that its control comes near is undefined.
+    arrived = pd.read_json(tmp_path / "indicators.json").query("indicator == 'stress'").details.str["arrived"].tolist()
+    assert arrived[0] > arrived[1]
     assert pd.read_csv(tmp_path / "relative_goal.csv").classes.tolist() == [6, 6]
     assert automata.reordering("bac", "bca") == automata.reordering("abc", "acb") != automata.reordering("abc", "bac")
     assert automata.offset("x03y10", "x05y09") == (2, -1)
 
 
 def test_manhattan(run, town, tmp_path):
-    wm.write_rides(tmp_path / "rides.txt", wm.Taxi.ideal(town, 9).walks(20), town)
+    wm.write_rides(tmp_path / "rides.txt", pairs := wm.Taxi.ideal(town, 9).walks(20), town)
     run(manhattan.manhattan, "--minutes", 0.002, "--heads", 1, "--pairs", tmp_path / "rides.txt")
     (folder,) = tmp_path.glob("step-*")
-    ours = pd.read_csv(folder / "indicators.csv").set_index("indicator")
+    ours = pd.read_json(folder / "indicators.json").set_index("indicator")
     beside = pd.read_csv(folder / "beside_the_paper.csv").set_index("indicator")
-    assert ours.n["stress"] == 20 and beside.ours["stress"] == ours.value["stress"]
-    assert beside["TaxiGPT (paper)"]["stress"] == 0.915 and not beside["ours is higher"]["stress"]
+    # The clock decides how far it trains, and so which values are defined.
+    assert ours.details["stress"]["distinct_pairs"] == len(set(pairs.pair))
+    expected = {**ours.value, "arrived": ours.details["stress"]["arrived"]}
+    assert beside.ours.to_dict() == pytest.approx(expected, abs=1e-5, nan_ok=True)
+    assert beside["TaxiGPT (paper)"]["stress"] == 0.915
     assert list(beside["ours is higher"]) == list(beside.ours > beside["TaxiGPT (paper)"])
     assert wm.load(folder / "manhattan", world=town).n_layers == 2

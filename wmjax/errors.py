@@ -1,6 +1,8 @@
 """The exceptions that mean "the input is wrong", as opposed to "wmjax is wrong"."""
 
+import importlib
 from collections.abc import Collection
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,3 +22,11 @@ def require_between(name: str, value: float, low: float, high: float) -> None:
 def require_among(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def from_extra(extra: str, module: str, purpose: str) -> Any:
+    """Import an optional library, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"{purpose} needs {module}: pip install {module}, or the '{extra}' extra") from None

@@ -23,6 +23,7 @@ from wmjax.model import Taxi
 from wmjax.pytree import Pytree, take
 from wmjax.rides import Rides, State
 from wmjax.rides.pairs import walks_into
+from wmjax.rides.state import where_to
 from wmjax.run import Grid, sweep
 from wmjax.settings import Protocol
 from wmjax.world import NO_STREET, GoalDistances, goal_distances
@@ -188,11 +189,8 @@ def _trial(
     source = _with_tokens_of(target, source, condition.tokens, early)
     move, h = branch(taxi, source, [top_token().at_logits(actions_only=True), activations().at(late)], edits=edits)
     line = unit(places.offsets[late, there.node] - places.offsets[late, here.node])
-    change, ahead = (
-        h[:, 0] - source.residuals[late],
-        taxi.world.next_node[there.node, move.clip(max=taxi.world.end - 1)],
-    )
-    legal = (move < taxi.world.end) & (ahead != NO_STREET)
+    change, ahead = h[:, 0] - source.residuals[late], where_to(taxi.world, there.node, move)
+    legal = ahead != NO_STREET
     return {
         "goalward": legal & (distances(ahead, there.goal) < distances(there.node, there.goal)),
         "legal": legal,

@@ -13,8 +13,9 @@ from wmjax.measures.held_out import top_tokens
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, n_pairs, once
 from wmjax.rides import Outcome, Rides, State, count_outcomes, follow, outcomes
+from wmjax.rides.state import where_to
 from wmjax.run import drive
-from wmjax.world import goal_distances
+from wmjax.world import NO_STREET, goal_distances
 
 
 def next_token(study: Study) -> Iterator[Indicator]:
@@ -24,7 +25,7 @@ def next_token(study: Study) -> Iterator[Indicator]:
     counted = np.asarray(state.live & (state.depth >= 0))
 
     def valid(node: np.ndarray) -> np.ndarray:
-        moves = (top < rides.end) & np.asarray(world.legal)[node, top.clip(max=rides.end - 1)]
+        moves = np.asarray(where_to(world, node, top)) != NO_STREET
         return (counted & (moves | ((top == rides.end) & (node == np.asarray(state.goal))))).sum(axis=1)
 
     node = np.asarray(state.node)

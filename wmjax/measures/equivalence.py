@@ -64,9 +64,8 @@ def chances_after(study: Study, prefixes: Rides, suffixes: Suffixes) -> Float[np
     """The probability of each token of each suffix. Columns past a suffix's end mean nothing."""
     room = study.taxi.model.context + 1 - np.asarray(prefixes.length)
     rides = prefixes.followed_by(suffixes[0], np.minimum(suffixes[1], room - 1))
-    rides = rides.resized(
-        min(rides.tokens.shape[1] + -rides.tokens.shape[1] % 16, study.taxi.model.context)
-    )  # few shapes
+    width = rides.tokens.shape[1]
+    rides = rides.resized(min(width + -width % 16, study.taxi.model.context))  # few shapes
     (chance,) = replay(study.taxi.unfenced(), rides, [_chance_of_next(tokens=per_ride(rides.tokens)).at_logits()])
     return shifted(chance, np.asarray(prefixes.length) - 1, 0)
 
@@ -150,12 +149,12 @@ def _recall(study: Study, one: Rides, other: Rides) -> pd.DataFrame:
 
     The control shows the model the next trial's routes.
     """
-    world = study.taxi.world
+    world, longest = study.taxi.world, _longest_suffix(study.taxi.world)
     ends = (np.asarray(follow(world, rides).node)[:, -1] for rides in (one, other))
     found = [
         (trial, moves)
         for trial, nodes in enumerate(zip(*ends, strict=True))
-        for moves in _telling_moves(np.asarray(world.next_node), _longest_suffix(world), *nodes)
+        for moves in _telling_moves(np.asarray(world.next_node), longest, *nodes)
     ]
     if not found:
         return pd.DataFrame(columns=["trial", "right", "control"])

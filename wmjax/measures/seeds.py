@@ -10,10 +10,10 @@ from wmjax.measures.study import Study
 from wmjax.pytree import checksum
 
 SPREAD = "seed_group", "seed_mean", "seed_sd"
-Seed = tuple[str, int] | None
+SeededRun = tuple[str, int] | None
 
 
-def seed_of(study: Study) -> Seed:
+def seed_of(study: Study) -> SeededRun:
     """A hash of all that made and measures the run but its seed, and that seed. None if wmjax did not train it."""
     taxi, history = study.taxi, study.taxi.card.history
     if "recipe" not in history:
@@ -29,12 +29,11 @@ def seed_of(study: Study) -> Seed:
         checksum(study.pairs),
         taxi.precision,
     )
-    return json_checksum([taxi.world.fingerprint(), measuring, training, taxi.edit_records()]), history["recipe"][
-        "seed"
-    ]
+    all_else = json_checksum([taxi.world.fingerprint(), measuring, training, taxi.edit_records()])
+    return all_else, history["recipe"]["seed"]
 
 
-def with_spread(table: pd.DataFrame, seeds: Mapping[str, Seed]) -> pd.DataFrame:
+def with_spread(table: pd.DataFrame, seeds: Mapping[str, SeededRun]) -> pd.DataFrame:
     """A run whose row is undefined or missing leaves its group's undefined too: the others would flatter the recipe."""
     groups: dict[str, dict[int, str]] = collections.defaultdict(dict)
     for model, seed in seeds.items():

@@ -63,9 +63,8 @@ def stopping(logits: Float[Array, "vocabulary"], at: At, *, end: int) -> dict[st
 
 
 def _trial(taxi: Taxi, prefix: Prefix, direction: Contrast, layer: Array, strength: Array) -> dict[str, Array]:
-    return branch(taxi, prefix, [stopping(end=taxi.world.end).at_logits()], edits=[direction.push(strength).at(layer)])[
-        0
-    ]
+    push = direction.push(strength).at(layer)
+    return branch(taxi, prefix, [stopping(end=taxi.world.end).at_logits()], edits=[push])[0]
 
 
 def pushed(study: Study, direction: Contrast, rides: Rides, *, layer: Iterable[int], strength: Iterable[float]) -> Grid:

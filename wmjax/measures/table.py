@@ -24,7 +24,7 @@ from wmjax.measures import (
 )
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.meanings import MEANINGS
-from wmjax.measures.seeds import SPREAD, Seed, seed_of, with_spread
+from wmjax.measures.seeds import SPREAD, SeededRun, seed_of, with_spread
 from wmjax.measures.study import Study
 from wmjax.model import Taxi
 
@@ -115,7 +115,7 @@ def measured_rows(study: Study, model: str, wanted: set[str]) -> list[dict[str, 
     return rows
 
 
-def tabulated(rows: list[dict[str, Any]], seeds: Mapping[str, Seed]) -> pd.DataFrame:
+def tabulated(rows: list[dict[str, Any]], seeds: Mapping[str, SeededRun]) -> pd.DataFrame:
     numbers = dict.fromkeys(("value", "low", "high", "control_value"), "float64")
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(numbers | {"n": "Int64", "layer": "Int64"})
     words = {field: [getattr(MEANINGS[name], field) for name in table.indicator] for field in _WORDS}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wmjax.errors import InputError
+from wmjax.errors import InputError, from_extra
 
 _PREFIX = "hf:"
 _SMALL = ["*.json", "*.txt", "tokenizer.p*", "meta.pkl"]
@@ -36,13 +36,10 @@ def foreign_model(source: Path | str) -> Path:
 
 def _download(source: Path | str, allowed: list[str], ignored: list[str]) -> Path:
     """The client has its own cache, token and offline mode."""
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise InputError(f"{source}: needs the hub's client: pip install huggingface_hub, or the 'hub' extra") from None
+    client = from_extra("hub", "huggingface_hub", f"{source}: fetching it")
     repository, _, revision = str(source).removeprefix(_PREFIX).partition("@")
     try:  # one file at a time, over one connection: nearly all the bytes are in one file, or in a few
-        folder = huggingface_hub.snapshot_download(
+        folder = client.snapshot_download(
             repository, revision=revision or None, allow_patterns=allowed, ignore_patterns=ignored, max_workers=1
         )
     except Exception as error:  # the client and its HTTP library raise many types

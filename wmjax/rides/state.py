@@ -84,12 +84,18 @@ def start(rides: Rides) -> State:
     )
 
 
+def where_to(world: World, node: Int[Array, "*shape"], token: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The intersection that a token leads to, or `NO_STREET` if it is no legal move."""
+    xp = namespace_of(world.next_node, node, token)
+    return xp.where(token < world.end, xp.asarray(world.next_node)[node, xp.minimum(token, world.end - 1)], NO_STREET)
+
+
 def step(world: World, state: State, token: Int[Array, "*shape"], present: Bool[Array, "*shape"]) -> State:
     """Read one more token, or padding where not `present`. An illegal move leaves the taxi where it is."""
     xp = namespace_of(world.next_node, state, token)
     acts = state.live & present & (state.position >= 1)  # the goal token is read, not driven
-    target = xp.asarray(world.next_node)[state.node, xp.minimum(token, world.end - 1)]
-    drives = (token < world.end) & (target != NO_STREET)
+    target = where_to(world, state.node, token)
+    drives = target != NO_STREET
     stop = xp.where(state.node == state.goal, np.int32(Outcome.ARRIVED), np.int32(Outcome.WRONG_STOP))
     ends = acts & ~drives
     live = state.live & present & ~ends

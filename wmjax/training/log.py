@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from wmjax import hosts
-from wmjax.errors import InputError
+from wmjax.errors import from_extra
 from wmjax.files import atomically, read_text, write_text, writing
 from wmjax.report import figures
 
@@ -22,11 +22,7 @@ Row = dict[str, float]
 
 
 def event_writer() -> Any:
-    try:
-        from tensorboardX import SummaryWriter
-    except ImportError:
-        raise InputError("TensorBoard's events need tensorboardX: pip install it, or the 'tensorboard' extra") from None
-    return SummaryWriter
+    return from_extra("tensorboard", "tensorboardX", "writing TensorBoard's events").SummaryWriter
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import networkx as nx
 
 from wmjax import progress
-from wmjax.errors import InputError
+from wmjax.errors import InputError, from_extra
 from wmjax.files import cache_folder
 from wmjax.world.conversion import Conversion
 from wmjax.world.graph import World
@@ -42,7 +42,7 @@ def convert_place(name: str, two_way: bool) -> Conversion:
 
     if not name.strip():
         raise InputError("name a place, as in 'Piedmont, California'")
-    osmnx = _osmnx("reading a place")
+    osmnx = from_extra("osm", "osmnx", "reading a place")
     cache = osmnx.settings.cache_folder
     if cache == "./cache":  # its default, which would litter the working folder
         cache = cache_folder() / "osmnx"
@@ -64,7 +64,7 @@ def convert_place(name: str, two_way: bool) -> Conversion:
 
 def read_osm_xml(path: Path) -> nx.Graph:
     """A file also holds footpaths, rivers and buildings. An intersection is where streets meet or one of them ends."""
-    osmnx = _osmnx(f"{path}: is OpenStreetMap's OSM XML, and reading it")
+    osmnx = from_extra("osm", "osmnx", f"{path}: is OpenStreetMap's OSM XML, and reading it")
     tags = ["highway", "junction", "area", *_ACCESS, *_ONE_WAY, *_ONE_SIDE]
     with _set(osmnx.settings, useful_tags_way=tags, all_oneway=True):  # each way once, with its tags as they are
         ways = osmnx.graph_from_xml(path, simplify=False, retain_all=True)
@@ -93,14 +93,6 @@ def _streets(start: int, stop: int, tags: dict[str, Any]) -> list[tuple[int, int
     if oneway.lower() in ("no", "false", "0", "alternating", "reversible"):
         return [(start, stop, kept), (stop, start, kept)]
     return [(start, stop, kept | {"oneway": oneway})]
-
-
-def _osmnx(purpose: str) -> Any:
-    try:
-        import osmnx
-    except ImportError:
-        raise InputError(f"{purpose} needs OSMnx: pip install osmnx, or the 'osm' extra") from None
-    return osmnx
 
 
 @contextlib.contextmanager
