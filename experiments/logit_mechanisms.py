@@ -12,8 +12,8 @@ import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.features.compass import degrees_apart
 from wmjax.intervals import mean_interval
-from wmjax.measures.decode import decode_layer
 from wmjax.measures.navigation import compass_layer
+from wmjax.measures.position_code import decode_layer
 from wmjax.measures.tracking import rides_cut_between
 from wmjax.report import Finding, figures
 from wmjax.world.graph import MOVE_BEARINGS, bearing

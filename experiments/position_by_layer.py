@@ -11,7 +11,7 @@ from wmjax.cli.experiment import main
 from wmjax.features import intersection
 from wmjax.intervals import estimates_table, mean_interval
 from wmjax.measures import causal, decode
-from wmjax.measures.held_out import position_probe
+from wmjax.measures.position_code import accuracy, position_probe
 from wmjax.report import Finding, figures
 
 
@@ -25,14 +25,14 @@ def by_layer(study: wm.Study, shares: dict[str, np.ndarray]) -> pd.DataFrame:
 
 
 def run(study: wm.Study) -> Finding:
-    def accuracy(whose: wm.Study, decodes: wm.Readout) -> np.ndarray:
+    def by_intersection(whose: wm.Study, decodes: wm.Readout) -> np.ndarray:
         totals = decodes.at(study.layers).total_by(intersection, study.taxi.world.n_nodes)
-        return decode.accuracy(*wm.replay(whose.taxi, study.report_rides, [totals]))[0]
+        return accuracy(*wm.replay(whose.taxi, study.report_rides, [totals]))[0]
 
     readers = {
-        "difference of means": accuracy(study, study.features.places.decodes(intersection)),
-        "softmax probe": accuracy(study, position_probe(study).decodes()),
-        "untrained model": accuracy(study.untrained, study.untrained.features.places.decodes(intersection)),
+        "difference of means": by_intersection(study, study.features.places.decodes(intersection)),
+        "softmax probe": by_intersection(study, position_probe(study).decodes()),
+        "untrained model": by_intersection(study.untrained, study.untrained.features.places.decodes(intersection)),
     }
     teleports = {name: shares.to_numpy() for name, shares in causal.success_by_target(study).items()}
     reading, steering = by_layer(study, readers), by_layer(study, teleports)

@@ -10,7 +10,7 @@ import pandas as pd
 import wmjax as wm
 from wmjax.cli.experiment import main
 from wmjax.measures import geometry
-from wmjax.measures.decode import decode_layer
+from wmjax.measures.position_code import decode_layer
 from wmjax.report import Finding, figures
 
 

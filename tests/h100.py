@@ -52,7 +52,7 @@ def accelerator_path(backend="gpu"):
 
 
 @contextlib.contextmanager
-def on_h100(n_devices=1):
+def on_h100(n_devices=1, memory=USABLE):
     """Jobs and training steps are sized and compiled for H100s, and not run. Yields the jobs' executables."""
     found = topologies.get_topology_desc(platform="cuda", target_config=_TARGET, topology=f"1x1x{n_devices}").devices
     with (
@@ -60,7 +60,7 @@ def on_h100(n_devices=1):
         without_running() as called,
         mock.patch.object(program, "mesh", lambda: jax.sharding.Mesh(np.array(found), ("devices",))),
         mock.patch.object(jax, "devices", lambda: found),
-        mock.patch.object(runtime, "device_bytes", lambda: USABLE),
+        mock.patch.object(runtime, "device_bytes", lambda: memory),
         mock.patch.object(runtime, "compiler_options", lambda training=False: runtime.GPU_OPTIONS),
     ):
         yield called

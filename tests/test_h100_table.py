@@ -2,6 +2,9 @@
 
 The measurements run on a narrow stand-in, with made-up results, or their own linear algebra would take an hour.
 Each job that they ask for is widened to TaxiGPT's shape and planned by the real runner.
+
+Compiling takes time in proportion to the layers, so a sixth of them get a sixth of the memory. That is the harder
+case: what a job keeps for each layer shrinks with the memory, and the rest does not. `test_h100` compiles all 48.
 """
 
 import dataclasses
@@ -22,6 +25,7 @@ pytest.importorskip("jax_plugins.xla_cuda13", reason="the H100's compiler is not
 drive, sweep, rollout = map(importlib.import_module, ("wmjax.run.drive", "wmjax.run.sweep", "wmjax.engine.rollout"))
 
 NARROW, WIDE = 175, 1600  # no other axis of the table has the first size
+LAYERS, MEMORY = 48 // 6, USABLE / 6
 RNG = np.random.default_rng(0)
 
 
@@ -63,7 +67,7 @@ def made_up_result(result, rides):
 @pytest.mark.slow
 def test_the_whole_table_fits_in_both_precisions(real_data, monkeypatch):
     world, plans = wm.load_world(real_data / "manhattan"), []
-    taxi_gpts = [gpt2(world, 48, WIDE, 25, precision) for precision in ("float32", "bfloat16")]
+    taxi_gpts = [gpt2(world, LAYERS, WIDE, 25, precision) for precision in ("float32", "bfloat16")]
     over_rides, run_parts = job.over_rides, sweep._run_parts
 
     def only_plan(plan, most, lanes, **how):
@@ -107,10 +111,10 @@ def test_the_whole_table_fits_in_both_precisions(real_data, monkeypatch):
     )
     # Stages multiply the compilation by seven and leave the memory as it is, which `test_h100` checks.
     monkeypatch.setattr(rollout, "_stages", lambda n_tokens, usual: [(n_tokens, 16)])
-    with on_h100():
-        table = wm.indicators(wm.Study(gpt2(world, 48, NARROW, 25), wm.Protocol(budget=4)))
+    with on_h100(memory=MEMORY):
+        table = wm.indicators(wm.Study(gpt2(world, LAYERS, NARROW, 25), wm.Protocol(budget=4)))
         taken = [(rows, each.bytes_taken) for rows, programs in plans for each in programs]
     # Made-up results may well match their controls, which is found only once every job has run.
     cut_short = table[table.value.isna() & table.control.isna()]
     assert cut_short.empty, cut_short.note
-    assert all(used <= USABLE and rows >= 64 for rows, used in taken)
+    assert [(rows, used) for rows, used in taken if used > MEMORY or rows < 64] == []

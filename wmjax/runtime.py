@@ -13,7 +13,7 @@ from wmjax.files import cache_folder
 
 _MOST_CPU_DEVICES = 8
 _CPU_TUNING: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-# Jobs compile about a third sooner, and run as fast. Training runs for too long to gain by it.
+# Rides compile about a third sooner, and all jobs run as fast. Training runs for too long to gain by it.
 _CPU_JOBS = {"xla_backend_optimization_level": 1}
 # Training's small reductions are slower in the library kernels than fused by XLA itself. Large ones are not.
 _CPU_TRAINING = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}

@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float, Int
 from wmjax.features import ridge
 from wmjax.features.means import dimensions_holding, unit
 from wmjax.intervals import Estimate, mean_interval
-from wmjax.measures.decode import decode_layer
 from wmjax.measures.indicator import Indicator
+from wmjax.measures.position_code import decode_layer
 from wmjax.measures.study import Study, require_some
 
 SMALLEST_GROUP = 5

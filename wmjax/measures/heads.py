@@ -12,8 +12,7 @@ from jaxtyping import Array, Bool
 from wmjax.engine import Edit, Readout, read
 from wmjax.errors import Undefined
 from wmjax.measures.behaviour import more_stress_pairs, stress_pairs
-from wmjax.measures.decode import accuracy
-from wmjax.measures.held_out import decodes
+from wmjax.measures.position_code import accuracy, decodes
 from wmjax.measures.study import Study
 from wmjax.model import Taxi
 from wmjax.rides import Rides, follow

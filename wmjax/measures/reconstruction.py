@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from wmjax.errors import Undefined
 from wmjax.intervals import Estimate, mean_interval
-from wmjax.measures.behaviour import from_elsewhere, stress_pairs
+from wmjax.measures.behaviour import from_elsewhere, stress_pairs, stress_rides
 from wmjax.measures.indicator import Indicator
 from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import Rides, follow
@@ -94,7 +94,11 @@ def corrupted(rides: Rides, share: float, rng: np.random.Generator) -> Rides:
 @once
 def _rides(study: Study) -> Rides:
     """Stress rides that go on past an illegal move, as the released ones do."""
-    return drive(study.taxi.unfenced(), stress_pairs(study), seed=study.protocol.seed).rides
+    fenced = stress_rides(study)
+    if fenced.on_graph.all():
+        return fenced.rides
+    lost = drive(study.taxi.unfenced(), stress_pairs(study)[~fenced.on_graph], seed=study.protocol.seed).rides
+    return Rides.joined([fenced.rides[fenced.on_graph], lost])[np.argsort(np.argsort(~fenced.on_graph, stable=True))]
 
 
 @once

@@ -9,8 +9,8 @@ from jaxtyping import Bool
 from wmjax.features import intersection
 from wmjax.intervals import pooled_mean
 from wmjax.measures.behaviour import stress_rides
-from wmjax.measures.decode import decode_layer
 from wmjax.measures.indicator import Indicator
+from wmjax.measures.position_code import decode_layer
 from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import Outcome, follow
 from wmjax.run import replay

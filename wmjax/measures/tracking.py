@@ -12,8 +12,8 @@ from wmjax.engine import At, edit, per_ride, read
 from wmjax.features import ClassMeans, intersection
 from wmjax.features.means import every_layer, random_subspace
 from wmjax.intervals import mean_interval
-from wmjax.measures.decode import decode_layer
 from wmjax.measures.indicator import Indicator
+from wmjax.measures.position_code import decode_layer
 from wmjax.measures.study import Study, n_pairs, require_some
 from wmjax.model import Taxi
 from wmjax.pytree import Pytree

@@ -47,7 +47,7 @@ def _causal_weights(q: Heads, k: Heads, position: Int[Array, "rides tokens"]) ->
 @jax.jit
 def _mixed(weights: Float[Array, "rides heads q k"], v: Heads) -> Heads:
     v = jnp.where(jnp.isfinite(v), v, 0)  # or a weight of zero would pass NaN on; its key still does, where it is seen
-    return _product("rhqk,rkhd->rqhd", weights, v)
+    return _product("rhqk,rhkd->rhqd", weights, v.swapaxes(1, 2)).swapaxes(1, 2)
 
 
 def attend_in_training(q: Heads, k: Heads, v: Heads, position: Int[Array, "rides tokens"]) -> Heads:

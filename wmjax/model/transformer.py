@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from wmjax.draws import Seed, key_for
@@ -93,16 +94,20 @@ def _norm(arch: Architecture, name: str | None) -> nn.Module:
     return nn.RMSNorm(epsilon=arch.norm_epsilon, name=name)
 
 
-@jax.jit  # traced once for queries and keys
-def _rotate(x: Heads, position: Int[Array, "rides tokens"]) -> Heads:
+def _rotated(q: Heads, k: Heads, position: Int[Array, "rides tokens"], context: int) -> list[Heads]:
     """Rotary positions, pairing the two halves of each head."""
-    half = x.shape[-1] // 2
-    angle = position[..., None, None] * ROTARY_BASE ** (-jnp.arange(half) / half)
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    half = q.shape[-1] // 2
+    angle = np.arange(context)[:, None] * ROTARY_BASE ** (-np.arange(half) / half)
+    cos, sin = np.cos(angle), np.sin(angle)
+    table = jnp.asarray(np.moveaxis([[cos, sin], [-sin, cos]], 2, 0), jnp.float32)
     # With the two turns laid out beforehand, what is left is a plain product, which XLA vectorises.
-    turns = jax.lax.optimization_barrier([jnp.stack(each, axis=-2) for each in ((cos, sin), (-sin, cos))])
-    first, second = jnp.split(x.reshape(*x.shape[:-1], 2, half), 2, axis=-2)
-    return (first * turns[0] + second * turns[1]).reshape(x.shape).astype(x.dtype)
+    turns = jax.lax.optimization_barrier([table[:, which, None][position] for which in (0, 1)])
+
+    def rotate(x: Heads) -> Heads:
+        first, second = jnp.split(x.reshape(*x.shape[:-1], 2, half), 2, axis=-2)
+        return (first * turns[0] + second * turns[1]).reshape(x.shape)
+
+    return [rotate(q), rotate(k)]
 
 
 def _turned_dot(x: Float[Array, "rows inputs"], matrix: Array, dimensions: Any, **options: Any) -> Array:
@@ -150,7 +155,7 @@ class Block(nn.Module):
         qkv = _by_token(self.qkv, self.attn_norm(h))
         q, k, v = (x.reshape(*h.shape[:-1], self.arch.n_heads, -1) for x in jnp.split(qkv, 3, axis=-1))
         if self.arch.form == "rotary":
-            q, k = _rotate(q, position), _rotate(k, position)
+            q, k = _rotated(q, k, position, self.arch.context)
         return [x.astype(self.precision) for x in (q, k, v)]
 
     def attention_write(self, mixed: Heads) -> Residual:

@@ -24,7 +24,7 @@ from wmjax.run.grid import Grid
 from wmjax.run.program import Program, distinct_data, fitted, placed
 from wmjax.run.trial import BoundTrial, Prepare, Trial
 
-_CPU_ROWS = 1024  # cells × items in one call
+_CPU_ROWS = 1536  # cells × items in one call
 _CALLS_A_PART = 8  # a part is what is stored at once, and what Ctrl-C waits for
 
 
@@ -130,7 +130,7 @@ class _Plan(NamedTuple):
 
 def _plan(bound: BoundTrial, crew: Crew, rows: int) -> tuple[int, list[Program], _Plan]:
     together = math.prod(len(values) for name, values in bound.mapped.items() if name != "layer")
-    n_items = crew.batch_size(bound.n_items, max(rows // together, rows // 8, 1))
+    n_items = crew.batch_size(bound.n_items, max(rows // together, rows // 32, 1))
     n_cells = _even_part(together, max(1, rows // n_items))
     prepare, trials = bound.programs(crew.devices, n_items, n_cells)
     programs = [*filter(None, [prepare]), *dict.fromkeys(trials)]

@@ -12,8 +12,8 @@ from wmjax.features.position import Typical
 from wmjax.intervals import Estimate, mean_interval, pooled_mean
 from wmjax.measures import stopping
 from wmjax.measures.behaviour import more_stress_pairs
-from wmjax.measures.decode import decode_scores
 from wmjax.measures.failure import traces
+from wmjax.measures.position_code import decode_scores
 from wmjax.measures.study import Study, once, require_some
 from wmjax.rides import Rides
 from wmjax.rides.walks import is_hardly_in_reach
