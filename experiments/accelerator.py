@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from experiments.benchmarks import compare, summary
-from experiments.benchmarks.cases import HAND_WRITTEN, OURS, Case, ShapeName
+from experiments.benchmarks.cases import OURS, SIDES, Case, PeerName, ShapeName
 from experiments.benchmarks.processes import alone, here, measured, worker
 from experiments.benchmarks.results import Results
 from wmjax.cli import run_script
 from wmjax.errors import require_between
 from wmjax.files import require_vacant, write_text
 
-_PEERS = HAND_WRITTEN, "transformers"
 _RIDES = {"48x1600": 1024, "tiny": 64}  # a few seconds of work
 _USUAL_RIDES, _SCENES = 4096, 1024
 
@@ -44,7 +43,8 @@ def _get_ready(shape: str, peers: list[str], folder: Path) -> list[_Turn]:
     """Compiling 48 layers takes far longer than running them, so each of our cases has a process."""
     cases = _cases(shape)
     alone("inputs", "prepare", shape, {case.workload: case.size for case in cases}, folder)
-    turns = [*(_Turn(peer, cases, worker()) for peer in peers), *(_Turn(OURS, [case], worker()) for case in cases)]
+    turns = [_Turn(peer, [x for x in cases if x.workload in SIDES[peer].workloads], worker()) for peer in peers]
+    turns += [_Turn(OURS, [case], worker()) for case in cases]
     # A side that fails here fails again in its turn, where that is recorded.
     for future in [each.process.submit(here, "measure", "get_ready", each.side, each.cases, folder) for each in turns]:
         future.exception()
@@ -90,6 +90,7 @@ def accelerator(
     *,
     out: Path,
     shapes: tuple[ShapeName, ...] = ("48x384", "48x1600"),
+    peers: tuple[PeerName, ...] = ("compiled", "transformers"),
     seconds: float = 2.0,
     budget: float = 1.0,
     only: tuple[str, ...] = (),
@@ -99,24 +100,25 @@ def accelerator(
     Args:
         out: A new folder. Each result is written as it comes.
         shapes: Layers x width, with random weights.
-        seconds: The budget of one measurement. One whole batch is timed even if it takes longer.
+        peers: Those that are not installed are skipped.
+        seconds: The budget of one measurement. Three runs of a whole batch are timed even if they take longer.
         budget: Of the demo's indicator table.
         only: Its indicators. By default, all.
     """
     require_between("seconds", seconds, 0.001, 3600)
     require_vacant(out)
     flags = ["--budget", str(budget), "--only", *only]
-    began, results, peers = time.perf_counter(), Results(out), list(filter(compare.installed, _PEERS))
+    began, results, found = time.perf_counter(), Results(out), list(filter(compare.installed, peers))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1 + len(shapes)) as pool:
         # The processes inherit these: they share the GPU, every model is local, and nothing is compiled beforehand.
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", HF_HUB_OFFLINE="1", XDG_CACHE_HOME=scratch)
         checking = pool.submit(_check, out, flags)
-        ready = [pool.submit(_get_ready, shape, peers, Path(scratch, shape)) for shape in shapes]
+        ready = [pool.submit(_get_ready, shape, found, Path(scratch, shape)) for shape in shapes]
         # The peers come first, since their weights wait on the device.
         turns = sorted((turn for each in ready for turn in each.result()), key=lambda turn: turn.side == OURS)
         checking.exception()
         times = {"checks and compilation": time.perf_counter() - began}
-        _time(turns, [OURS, *peers], Path(scratch), seconds, results)
+        _time(turns, [OURS, *found], Path(scratch), seconds, results)
         checks, times["the demo's table, cold, beside the compilations"] = checking.result()
         times["the demo's table, warm"] = _table(out / "table", flags)
     times["the whole command"] = time.perf_counter() - began

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import importlib.util
-import math
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -11,11 +11,8 @@ from typing import Any, Literal, get_args
 
 from experiments.benchmarks import summary
 from experiments.benchmarks.cases import (
-    LARGE_SHAPES,
     OURS,
-    RANDOM_SHAPES,
     SIDES,
-    WRAPPERS,
     Case,
     PeerName,
     ShapeName,
@@ -28,9 +25,6 @@ from wmjax.errors import InputError, require_between
 from wmjax.files import write_text
 from wmjax.settings import Precision
 
-_CLOSE = 0.95  # of the best library's speed
-_EMULATED = 0.1  # of the rate in float32
-_GUIDE_SHAPE = "12x384"
 _MOST_RIDES = 1_000_000
 Call = Callable[..., Any]
 
@@ -43,7 +37,7 @@ def installed(side: str) -> bool:
     return True
 
 
-def begin(results: Results, sides: Sequence[str], seconds: float, call: Call) -> dict[str, Any]:
+def begin(results: Results, sides: Sequence[str], seconds: float, call: Call) -> None:
     """Measure the machine, or make sure that it is the one of the rows already there."""
     packages = {"torch" for side in sides if side != OURS} | {SIDES[side].package for side in sides}
     versions = {package: importlib.metadata.version(package) for package in sorted(packages)}
@@ -61,21 +55,6 @@ def begin(results: Results, sides: Sequence[str], seconds: float, call: Call) ->
         if package in packages and package not in about["rates"]:
             about["rates"][package] = call(module, "rates", seconds)
     results.begin(about)
-    return about
-
-
-def _came_close(results: Results, case: Case, side: str) -> bool:
-    """True too where there is nothing to go by."""
-    rows, guide = results.rows(), case._replace(shape=_GUIDE_SHAPE)
-    own, best = rows.get((guide, side), {}).get("per_second"), summary.best_library(rows, guide)
-    return not own or not best or own >= _CLOSE * best["per_second"]
-
-
-def _rough_seconds(case: Case, seconds: float, flops_a_second: float) -> float:
-    """The budget or else one whole batch, at a third of the machine's rate; then probes or compiling, and the check."""
-    layers, width, _ = RANDOM_SHAPES.get(case.shape, (0, 0, 0))
-    batch = 15_000 * 24 * layers * width**2 / (flops_a_second / 3)
-    return max(seconds, batch) + batch / 3 + 3
 
 
 def _measure(call: Call, side: str, cases: list[Case], folder: Path, seconds: float, results: Results) -> None:
@@ -96,12 +75,11 @@ def compare(
     *,
     out: Path,
     workloads: tuple[WorkloadName, ...] = get_args(WorkloadName),
-    shapes: tuple[ShapeName, ...] = ("12x384", "demo", "12x768", "48x384"),
-    precisions: tuple[Precision, ...] = ("float32", "bfloat16"),
+    shapes: tuple[ShapeName, ...] = ("12x384", "demo"),
+    precisions: tuple[Precision, ...] = ("float32",),
     peers: tuple[PeerName, ...] = get_args(PeerName),
     rides: tuple[int, ...] = (10_000, 64),
     seconds: float = 5.0,
-    everything: bool = False,
     again: tuple[Literal["wmjax"] | PeerName, ...] = (),
     one_process: bool = False,
 ) -> None:
@@ -111,45 +89,26 @@ def compare(
         out: Folder for speed.csv and speed.md. A second run keeps the sound rows there, and adds the rest.
         workloads: In the order in which they run.
         shapes: Layers x width with random weights, or the bundled model. 48x1600 needs a GPU.
-        precisions: bfloat16 applies to plain rides.
+        precisions: bfloat16 applies to plain rides. Where PyTorch emulates it, that takes hours and flatters wmjax.
         peers: Those that are not installed are skipped.
         rides: The sizes of the workloads of rides.
-        seconds: The budget of one measurement. One whole batch, or two of ours, is timed even if it takes longer.
-        everything: Run every workload and peer on the large shapes too.
+        seconds: The budget of a measurement. Three runs of a whole batch are timed even if they take longer.
         again: Sides to measure anew, even where they have rows.
         one_process: Quicker to start, for a trial run. The sides then disturb each other's times and memory.
     """
     require_between("seconds", seconds, 0.001, 3600)
     for n in rides or [0]:
         require_between("the number of rides", n, 1, _MOST_RIDES)
-    cases = {shape: list(cases_of(shape, workloads, precisions, rides, everything)) for shape in shapes}
+    cases = {shape: list(cases_of(shape, workloads, precisions, rides)) for shape in shapes}
     if not any(cases.values()):
         raise InputError("these workloads, shapes and precisions leave nothing to measure")
     results, call = Results(out), here if one_process else alone
     sides = [OURS, *filter(installed, dict.fromkeys(peers))]
-    about = begin(results, sides, seconds, call)
-    theirs = about["rates"].get("torch")
-    emulated = theirs and theirs["bfloat16"] < _EMULATED * theirs["float32"]
-    if emulated and "bfloat16" in precisions and set(shapes) != {"tiny"}:  # that one is for checking answers
-        print("bfloat16 is skipped: PyTorch emulates it on this processor, which would take hours and flatter us")
-        cases = {shape: [case for case in each if case.precision != "bfloat16"] for shape, each in cases.items()}
-
+    begin(results, sides, seconds, call)
     done = {key for key, row in results.rows().items() if not row["error"] and key[1] not in again}
-    turns = sorted(((shape, side) for shape in cases for side in sides), key=lambda turn: turn[1] in WRAPPERS)
-    wanted = {
-        (shape, side): [case for case in cases[shape] if case.runs_on(side) and (case, side) not in done]
-        for shape, side in turns
-    }
-    rate = max(rates["float32"] for rates in about["rates"].values())
-    rough = [_rough_seconds(case, seconds, rate) for each in wanted.values() for case in each]
-    print(f"At most {len(rough)} measurements to make, in roughly {math.ceil(sum(rough) / 60)} min", flush=True)
-
     with tempfile.TemporaryDirectory() as scratch:
-        for (shape, side), waiting in wanted.items():
-            if side in WRAPPERS and shape in LARGE_SHAPES and not everything:
-                for case in [case for case in waiting if not _came_close(results, case, side)]:
-                    print(*case, f"{side} is skipped: it was not close to the best library at {_GUIDE_SHAPE}")
-                    waiting.remove(case)
+        for shape, side in itertools.product(cases, sides):
+            waiting = [x for x in cases[shape] if x.workload in SIDES[side].workloads and (x, side) not in done]
             folder = Path(scratch, shape)
             if waiting and not folder.exists():
                 sizes = {case.workload: case.size for case in sorted(cases[shape], key=lambda case: case.size)}

@@ -10,24 +10,19 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.stats import qmc
 
 import wmjax as wm
 from experiments.benchmarks import weights
 from experiments.benchmarks.cases import RANDOM_SHAPES
 from experiments.benchmarks.workloads import (
     NOTHING,
-    Compression,
-    Detours,
     Driving,
-    Fitting,
     Patching,
     Shape,
     Sweep,
     Workload,
 )
 from wmjax.engine.rollout import default_max_moves
-from wmjax.measures.equivalence import COMPRESSION_SAMPLES, route_pairs
 from wmjax.rides import sample_rides
 from wmjax.rides.walks import PAPER_LONGEST_WALK
 
@@ -35,7 +30,7 @@ from wmjax.rides.walks import PAPER_LONGEST_WALK
 _RIDE_MOVES = {0: 2, 0.01: 16, 0.05: 39, 0.1: 53, 0.25: 72, 0.5: 87, 0.75: 96, 0.9: 99, 1: 99}
 _MANHATTAN_NODES, _TINY_NODES = 4579, 55
 _TINY_LONGEST_WALK = 24
-_PAIRS, _FIXED_MOVES = 10_000, 98
+_PAIRS, _PATCHING_DEPTH = 10_000, 30
 _STRENGTHS = 0.5, 1.0, 1.5
 _MOST_TELEPORT_LAYERS = 12
 _REPAIR_DEPTH, _REPAIR_EDITS = 60, 10  # five repairs, each with its control
@@ -82,6 +77,10 @@ class _Maker:
     def _walks(self, n: int) -> wm.Rides:
         return sample_rides(self.taxi.world, n, longest=PAPER_LONGEST_WALK)
 
+    def _of_depth(self, n: int, depth: int) -> wm.Rides:
+        walks = self._walks(4 * n + 100)
+        return walks[np.flatnonzero(np.asarray(walks.n_moves) >= depth)[:n]].cut(depth)
+
     @property
     def _streets(self) -> Int[np.ndarray, "nodes 8"]:
         """Random weights would leave the graph at once."""
@@ -96,10 +95,6 @@ class _Maker:
         moves = [self.taxi.scaled(each) for each in _RIDE_MOVES.values()]
         stops = np.interp(np.random.default_rng(0).random(n), list(_RIDE_MOVES), moves)
         return rides.replace(stops=stops.round().astype(np.int32))
-
-    def fixed_rides(self, n: int) -> Driving:
-        moves = self.taxi.scaled(_FIXED_MOVES)
-        return self.rides(n).replace(max_moves=moves, stops=np.full(n, moves, np.int32))
 
     def edited_rides(self, n: int) -> Driving:
         edit, read = self.taxi.n_layers // 2, self.taxi.n_layers - self.taxi.n_layers // 4
@@ -120,37 +115,19 @@ class _Maker:
         return self._sweep(self._walks(n).cut(1), layers, 2, cells)
 
     def repair(self, n: int) -> Sweep:
-        walks, layers = self._walks(4 * n), self.taxi.n_layers * np.arange(2, 6) // 6
-        prefixes = walks[np.flatnonzero(np.asarray(walks.n_moves) >= _REPAIR_DEPTH)[:n]].cut(_REPAIR_DEPTH)
+        prefixes, layers = self._of_depth(n, _REPAIR_DEPTH), self.taxi.n_layers * np.arange(2, 6) // 6
         cells = np.concatenate([strength * np.eye(_REPAIR_EDITS) for strength in _STRENGTHS])
         sweep = self._sweep(prefixes, layers, _REPAIR_EDITS, cells)
         node = sweep.nodes[:, 0]
         return sweep.replace(legal=np.column_stack([self.taxi.world.legal[node], node == prefixes.goal]))
 
-    def features(self, n: int) -> Fitting:
-        walks = self._walks(n)
-        return Fitting(np.asarray(walks.tokens), np.asarray(walks.n_moves) + 2, np.asarray(self.taxi.world.next_node))
+    def patching(self, n: int) -> Patching:
+        """Rides of one length, each beside itself with another goal."""
+        rides, others = wm.circuits.counterfactuals(self.taxi, self._of_depth(n, _PATCHING_DEPTH), "goal")
+        return Patching(np.asarray(rides.tokens), np.asarray(others.tokens), first_order=False)
 
-    def detour(self, n: int) -> Detours:
-        pairs, protocol = self.taxi.walks(n, split="held_out") if self.trained else self._walks(n), wm.Protocol()
-        reach = wm.goal_distances(self.taxi.world.replace(next_node=self._streets), pairs.goal)
-        limits = self.taxi.scaled(protocol.detour_moves), self.taxi.scaled(protocol.detour_deadline)
-        tokens = np.asarray(pairs.cut(0).tokens)
-        return Detours(tokens, self._streets, reach.table, reach.row_of_goal, *limits, protocol.detour_probability)
-
-    def compression(self, n: int) -> Compression:
-        """The median length comes first, then the quartiles and so on: a slow side times only the first few."""
-        study = wm.Study(self.taxi)
-        one, other, _ = route_pairs(study, n, "compression")
-        spread = qmc.Halton(1, scramble=False).random(len(one) + 1)[1:, 0]
-        order = np.argsort(one.length, kind="stable")[spread.argsort().argsort()]
-        one, other = one[order], other[order]
-        routes: Any = one.tokens, one.length, other.tokens, other.length
-        limits: Any = COMPRESSION_SAMPLES, default_max_moves(self.taxi), study.protocol.epsilon
-        return Compression(*routes, *limits)
-
-    def compression_singly(self, n: int) -> Compression:
-        return self.compression(n).replace(singly=True)
+    def attribution(self, n: int) -> Patching:
+        return self.patching(n).replace(first_order=True)
 
 
 def prepare(name: str, sizes: Mapping[str, int], folder: Path) -> None:
@@ -168,14 +145,3 @@ def prepare(name: str, sizes: Mapping[str, int], folder: Path) -> None:
     for workload, size in sizes.items():
         make: Callable[[int], Workload] = getattr(maker, workload.replace("-", "_"))
         make(size).save(folder / f"{workload}.npz")
-
-
-def prepare_patching(name: str, n: int, n_tokens: int, folder: Path) -> None:
-    """Rides of one length, each beside itself with another goal."""
-    prepare(name, {}, folder)
-    taxi = load_taxi(name, folder)
-    walks = sample_rides(taxi.world, 8 * n + 100, longest=PAPER_LONGEST_WALK)
-    long_enough = walks[np.flatnonzero(np.asarray(walks.n_moves) >= n_tokens - 2)[:n]]
-    rides, others = wm.circuits.counterfactuals(taxi, long_enough.cut(n_tokens - 2), "goal")
-    for workload, first_order in {"patching": False, "attribution": True}.items():
-        Patching(np.asarray(rides.tokens), np.asarray(others.tokens), first_order).save(folder / f"{workload}.npz")

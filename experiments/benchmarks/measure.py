@@ -28,7 +28,6 @@ def _measured(side: Side, case: Case, folder: Path, seconds: float) -> tuple[dic
     row = {
         "setting": plan.setting,
         "items_timed": len(timing.items),
-        "runs": timing.runs,
         "median_seconds": timing.seconds,
         "seconds_for_all": timing.seconds * len(workload) / len(timing.items),
         "unit": workload.unit,
@@ -48,13 +47,13 @@ _ready: dict[str, Side] = {}
 
 def get_ready(name: str, cases: Sequence[Case], folder: Path) -> None:
     """Load and compile for this process's next `measure`. It needs little of the accelerator, so many can at once."""
-    side = _ready[name] = here(SIDES[name].module, "load", cases[0].shape, folder)
+    side = _ready[name] = here(*SIDES[name][:2], cases[0].shape, folder)
     for case in reversed(cases):  # so that the first one's weights stay loaded
         side.get_ready(_workload(case, folder), case.precision)
 
 
 def measure(name: str, cases: Sequence[Case], folder: Path, seconds: float, results: Results) -> None:
-    side = _ready.pop(name, None) or here(SIDES[name].module, "load", cases[0].shape, folder)
+    side = _ready.pop(name, None) or here(*SIDES[name][:2], cases[0].shape, folder)
     gc.freeze()  # or each collection would walk all that the libraries imported, on the clock
     for case in cases:
         try:

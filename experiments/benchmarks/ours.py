@@ -13,41 +13,23 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 import wmjax as wm
 from experiments.benchmarks import inputs, machine
-from experiments.benchmarks.timing import Plan
+from experiments.benchmarks.timing import Plan, Side
 from experiments.benchmarks.unrun import without_running
 from experiments.benchmarks.workloads import (
     N_ACTIONS,
     NOTHING,
     Answer,
-    Compression,
-    Detours,
     Driving,
-    Fitting,
     Patching,
     Sweep,
     Workload,
 )
-from wmjax.measures.equivalence import all_accepted, continuations
-from wmjax.pytree import take
 from wmjax.run import program
 from wmjax.run.batches import Crew
 from wmjax.settings import Precision
-from wmjax.world import GoalDistances
 
 # The items of a full batch on a CPU. An accelerator is given all at once.
-_CPU_BATCH = {Driving: 256, Detours: 256, Sweep: 128, Compression: 8}
-
-
-def _on(taxi: wm.Taxi, next_node: Int[np.ndarray, "nodes 8"]) -> wm.Taxi:
-    return taxi.replace(world=taxi.world.replace(next_node=next_node))
-
-
-def _actions(tokens: Any, count: Any, steps: int) -> Int[np.ndarray, "rides steps"]:
-    return np.where(np.arange(steps) < count[:, None], tokens[:, :steps], NOTHING)
-
-
-def _driven_actions(driven: wm.Driven, max_moves: int) -> Int[np.ndarray, "rides steps"]:
-    return _actions(driven.rides.tokens[:, 2:], driven.rides.length - 2, max_moves + 1)
+_CPU_BATCH = {Driving: 256, Sweep: 128}
 
 
 def _stopping(
@@ -74,9 +56,10 @@ def _drive(taxi: wm.Taxi, rides: Driving) -> Answer:
     if rides.added is not None:
         hooks["edits"] = [_add_place(vectors=rides.added).at(rides.edit_layer)]
         hooks["readouts"] = [_on_place(vectors=rides.projected).at(rides.read_layer)]
-    taxi, pairs = _on(taxi, rides.next_node), wm.Rides.of(rides.tokens)
+    taxi, pairs = taxi.replace(world=taxi.world.replace(next_node=rides.next_node)), wm.Rides.of(rides.tokens)
     driven = wm.drive(taxi, pairs, policy=policy, max_moves=rides.max_moves, **hooks)
-    return Answer(_driven_actions(driven, rides.max_moves), *(each[:, 1:-1, 0] for each in driven.readouts))
+    said = np.arange(rides.max_moves + 1) < driven.rides.length[:, None] - 2
+    return Answer(np.where(said, driven.rides.tokens[:, 2:], NOTHING), *(each[:, 1:-1, 0] for each in driven.readouts))
 
 
 def _drive_as_many(taxi: wm.Taxi, n: int, rides: Driving) -> Answer:
@@ -117,29 +100,6 @@ def _sweep(taxi: wm.Taxi, sweep: Sweep) -> Answer:
     return Answer(values=np.moveaxis(grid["value"], -1, 0))
 
 
-def _fit(taxi: wm.Taxi, walks: Fitting) -> Answer:
-    means = wm.features.diff_means(taxi, wm.Rides.of(walks.tokens, walks.length))
-    return walks.answer(np.asarray(means.offsets), np.asarray(means.count))
-
-
-def _detour(taxi: wm.Taxi, rides: Detours) -> Answer:
-    policy = wm.Detour(GoalDistances(rides.distances, rides.row_of_goal), rides.deadline, rides.probability)
-    driven = wm.drive(_on(taxi, rides.next_node), wm.Rides.of(rides.tokens), policy=policy, max_moves=rides.max_moves)
-    return Answer(_driven_actions(driven, rides.max_moves))
-
-
-def _compress(taxi: wm.Taxi, trials: Compression) -> Answer:
-    # Above a floor of one half only the top token is left.
-    drawing, scoring = (
-        wm.Study(taxi, wm.Protocol(epsilon=each)) for each in (0.5 if trials.greedy else trials.epsilon, trials.epsilon)
-    )
-    suffixes = continuations(drawing, wm.Rides.of(trials.tokens, trials.length).repeated(trials.samples))
-    (passed,) = all_accepted(
-        scoring, [wm.Rides.of(trials.others, trials.other_length)], functools.partial(take, suffixes)
-    )
-    return Answer(_actions(*suffixes, trials.max_moves + 1), passed.astype(float))
-
-
 @wm.readout
 def _logit_difference(logits: Float[Array, "9"], at: wm.At) -> Float[Array, ""]:
     return logits[0] - logits[1]
@@ -152,14 +112,7 @@ def _patch(taxi: wm.Taxi, rides: Patching) -> Answer:
     return Answer(values=found.table.value.to_numpy().reshape(taxi.n_layers, -1))
 
 
-_RUNS: dict[type, Callable[[wm.Taxi, Any], Answer]] = {
-    Driving: _drive,
-    Sweep: _sweep,
-    Fitting: _fit,
-    Detours: _detour,
-    Compression: _compress,
-    Patching: _patch,
-}
+_RUNS: dict[type, Callable[[wm.Taxi, Any], Answer]] = {Driving: _drive, Sweep: _sweep, Patching: _patch}
 
 
 @functools.cache
@@ -175,7 +128,7 @@ def _compilations() -> list[tuple[float, float]]:
     return spans
 
 
-class Ours:
+class Ours(Side):
     def __init__(self, name: str, folder: Path) -> None:
         wm.runtime.set_up()
         # JAX keeps whatever it once took of a GPU's memory, and the other sides need that until this one's turn.
@@ -211,9 +164,6 @@ class Ours:
         """JAX cannot reset this peak, so it includes the process's earlier work."""
         stats = jax.local_devices()[0].memory_stats()
         return stats["peak_bytes_in_use"] / 1e6 if stats else None
-
-
-load = Ours
 
 
 def describe() -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The loops that every PyTorch peer shares, and the probes that choose its batch size.
 
-They spare a peer all that a careful user would: finished rides are dropped, a draw takes one random number, only the
-logits that are needed are computed, and walks are sorted by length.
+They spare a peer all that a careful user would: finished rides are dropped, a draw takes one random number, and only
+the logits that are needed are computed.
 """
 
 import abc
@@ -17,8 +17,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from experiments.benchmarks import machine
-from experiments.benchmarks.timing import Plan, seconds_for
-from experiments.benchmarks.workloads import END, N_ACTIONS, NOTHING, Answer, Driving, Fitting, Shape, Sweep, Workload
+from experiments.benchmarks.timing import Plan, Side, seconds_for
+from experiments.benchmarks.workloads import END, N_ACTIONS, NOTHING, Answer, Driving, Shape, Sweep, Workload
 from wmjax.settings import Precision
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -69,7 +69,7 @@ def _drop_finished(cache: Any, live: Tensor) -> Tensor:
     return torch.arange(n, device=DEVICE).index_put_((holes,), movers)
 
 
-class Peer(abc.ABC):
+class Peer(Side):
     variants: tuple[str, ...]  # ways to decode, of which the probes choose one
     head: Float[Tensor, "vocabulary width"]
 
@@ -110,9 +110,6 @@ class Peer(abc.ABC):
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 
-    def compile_seconds(self) -> float:
-        return 0.0
-
     def device_megabytes(self) -> float | None:
         return torch.cuda.max_memory_allocated() / 1e6 if DEVICE == "cuda" else None
 
@@ -136,20 +133,14 @@ class Peer(abc.ABC):
     @torch.inference_mode()
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
         self.use(precision)
-        shape, n_tokens = self.shape, workload.tokens.shape[1]
         if isinstance(workload, Driving):
             return self._plan_rides(workload, seconds)
-        run: Callable[..., Answer]
-        if isinstance(workload, Sweep):
-            rows = len(workload.weights) * n_tokens
-            run, probe = self._sweep, functools.partial(self._probe_sweep, workload)
-            sizes = self._batch_sizes(max(1, 128 // rows), len(workload), 16 * shape.width * rows)
-        else:
-            run, probe = self._fit, functools.partial(self._probe_fit, workload)
-            sizes = self._batch_sizes(4, len(workload), (shape.layers + 16) * shape.width * n_tokens)
-        _, batch = best_batch(probe, sizes, seconds, {})
+        assert isinstance(workload, Sweep)
+        rows, brief = len(workload.weights) * workload.tokens.shape[1], workload.brief()
+        sizes = self._batch_sizes(max(1, 128 // rows), len(workload), 16 * self.shape.width * rows)
+        _, batch = best_batch(lambda n: functools.partial(self._sweep, brief[:n], n), sizes, seconds, {})
         self.release()
-        return Plan(f"batch {batch}", batch, torch.inference_mode()(functools.partial(run, batch=batch)))
+        return Plan(f"batch {batch}", batch, torch.inference_mode()(functools.partial(self._sweep, batch=batch)))
 
     def _plan_rides(self, rides: Driving, seconds: float) -> Plan:
         slots = rides.max_moves + 2
@@ -182,13 +173,6 @@ class Peer(abc.ABC):
         for layer in range(shape.layers):
             cache.update(filler, filler, layer)
         return lambda: _draw(self.logits(self.forward(token, cache)[0]), 1.0)
-
-    def _probe_sweep(self, sweep: Sweep, batch: int) -> Callable[[], Any]:
-        return functools.partial(self._sweep, sweep.brief()[:batch], batch)
-
-    def _probe_fit(self, walks: Workload, batch: int) -> Callable[[], Any]:
-        tokens = on_device(walks.tokens[:batch, : walks.tokens.shape[1] // 2], torch.long)
-        return lambda: self.forward(tokens, read=range(self.shape.layers + 1))
 
     def _drive(self, rides: Driving, batch: int, variant: str) -> Answer:
         actions = torch.full((len(rides), rides.max_moves + 1), NOTHING, device=DEVICE)
@@ -240,24 +224,6 @@ class Peer(abc.ABC):
 
         parts = [one_batch(sweep[first : first + batch]) for first in range(0, len(sweep), batch)]
         return Answer(values=torch.cat(parts).cpu().numpy())
-
-    def _fit(self, walks: Fitting, batch: int) -> Answer:
-        n_nodes, layers = len(walks.next_node), range(self.shape.layers + 1)
-        node, labels = (
-            walks.tokens[:, 0] - N_ACTIONS,
-            np.full(walks.tokens.shape, n_nodes),
-        )  # a spare class for the rest
-        for position in range(2, walks.length.max()):
-            node = walks.next_node[node, walks.tokens[:, position] % END]
-            labels[:, position] = np.where(position < walks.length, node, n_nodes)
-        sums = torch.zeros(len(layers), n_nodes + 1, self.shape.width, device=DEVICE)
-        for rows in np.array_split(np.argsort(walks.length), math.ceil(len(walks) / batch)):
-            tokens, label = (on_device(x[rows, : walks.length[rows].max()], torch.long) for x in (walks.tokens, labels))
-            for total, h in zip(sums, self.forward(tokens, read=layers)[1], strict=True):
-                total.index_add_(0, label.flatten(), h.flatten(0, 1))
-        count, sums = np.bincount(labels.ravel(), minlength=n_nodes + 1)[:-1], sums[:, :-1]
-        centre = sums.sum(dim=1, keepdim=True) / int(count.sum())
-        return walks.answer(sums.div_(on_device(count.clip(1))[:, None]).sub_(centre).cpu().numpy(), count)
 
 
 def fastest(work: Callable[[], Any], budget: float) -> float:

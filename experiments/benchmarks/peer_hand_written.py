@@ -2,8 +2,7 @@
 
 Its projections are fused, its cache is allocated once and read only up to the cursor, and a sweep reads each prefix
 once, shares its keys and values among the cells, and resumes at the edited layer. On a CPU its matrix products use
-oneDNN where that is faster than PyTorch's default, as it is by far in float32 on AMD processors. On a GPU,
-`torch.compile` fuses all of a block but its attention, once for every layer and batch size.
+oneDNN where that is faster than PyTorch's default, as it is by far in float32 on AMD processors.
 """
 
 import dataclasses
@@ -70,12 +69,12 @@ class _Block:
 
 def _compiled(half: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """For any number of rows. The widths stay fixed, which gives the faster kernels."""
-    fused = torch.compile(half, fullgraph=True)
+    fused = functools.cache(lambda: torch.compile(half, fullgraph=True))  # which takes seconds to import
 
     def call(block: _Block, *rows: Tensor) -> Tensor:
         for each in rows:
             torch._dynamo.maybe_mark_dynamic(each, 0)
-        return fused(block, *rows)
+        return fused()(block, *rows)
 
     return call
 
@@ -125,11 +124,9 @@ def _attend_to_prefix(prefix: _Slots, q: Heads, k: Heads, v: Heads) -> Heads:
 
 class HandWritten(Peer):
     variants = "SDPA", "batched products"
-    compiles = DEVICE == "cuda"
+    halves: tuple[Callable[..., Tensor], ...] = _Block.before_attention, _Block.after_attention
 
     def load_model(self) -> None:
-        halves: list[Callable[..., Tensor]] = [_Block.before_attention, _Block.after_attention]
-        self.before, self.after = map(_compiled, halves) if self.compiles else halves
         config = json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
         stored = load_file(self.folder / "model.safetensors")  # mapped, and let go of once it is copied
         weights = {name: each.to(DEVICE, self.dtype, copy=True) for name, each in stored.items()}
@@ -197,12 +194,12 @@ class HandWritten(Peer):
     def _run_block(self, index: int, h: Tensor, position: slice, attend: Callable[..., Heads]) -> Tensor:
         block, (rows, tokens, width) = self.blocks[index], h.shape
         h = h.reshape(-1, width)
-        qkv = self.before(block, h).view(rows, tokens, 3, self.shape.heads, -1).permute(2, 0, 3, 1, 4)
+        qkv = self.halves[0](block, h).view(rows, tokens, 3, self.shape.heads, -1).permute(2, 0, 3, 1, 4)
         qk = qkv[:2]
         if self.shape.rotary:
             qk = (qk * self.cos[position]).addcmul_(qk.roll(qk.shape[4] // 2, dims=4), self.sin[position])
         mixed = attend(*qk, qkv[2]).transpose(1, 2).reshape(-1, width)
-        return self.after(block, h, mixed).view(rows, tokens, width)
+        return self.halves[1](block, h, mixed).view(rows, tokens, width)
 
     def forward(
         self, tokens: Tensor, cache: Any = None, change: Change | None = None, read: Sequence[int] = ()
@@ -232,4 +229,7 @@ class HandWritten(Peer):
             yield self.final_norm(h)
 
 
-load = HandWritten
+class Compiled(HandWritten):
+    """`torch.compile` fuses all of a block but its attention, once for every layer and batch size."""
+
+    halves = _compiled(_Block.before_attention), _compiled(_Block.after_attention)

@@ -41,12 +41,9 @@ class Lens(Transformers):
     def forward(
         self, tokens: Tensor, cache: Any = None, change: Change | None = None, read: Sequence[int] = ()
     ) -> Pass:
-        def point(layer: int) -> str:
-            return f"blocks.{layer - 1}.hook_out" if layer else "blocks.0.hook_in"
-
         seen: list[Tensor] = []
-        hooks = [(point(change.layer), lambda h, hook: change.apply(h))] if change else []
-        hooks += [(point(layer), lambda h, hook: seen.append(h)) for layer in read]
+        hooks = [(f"blocks.{change.layer - 1}.hook_out", lambda h, hook: change.apply(h))] if change else []
+        hooks += [(f"blocks.{layer - 1}.hook_out", lambda h, hook: seen.append(h)) for layer in read]
         caching = {"use_cache": False} if cache is None else {"past_key_values": cache}
         with self.bridge.hooks(fwd_hooks=hooks):
             h = self.bridge(tokens, stop_at_layer=self.shape.layers, **caching)
@@ -55,7 +52,9 @@ class Lens(Transformers):
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
         if not isinstance(workload, Patching):
             return super().plan(workload, precision, seconds)
-        self.use(precision)
+        self.dtype = getattr(torch, precision)
+        self.load_model()  # anew: weights that were loaded in inference mode allow no backward pass
+        self.dtype = None  # and the next workload loads its own, without what is changed here
         # The patching helper passes the model no options, so this is how to spare it a cache and the earlier logits.
         self.model.config.use_cache = False
         self.bridge.unembed.register_forward_pre_hook(lambda _, x: (x[0][:, -1:],))
@@ -100,6 +99,3 @@ class Lens(Transformers):
         gradients = torch.autograd.grad(_logit_difference(logits).sum(), own)
         each = zip(self._heads, own, gradients, strict=True)
         return torch.stack([((donated[name] - z.detach()) * slope).sum(dim=(0, 1, 3)) for name, z, slope in each])
-
-
-load = Lens

@@ -1,18 +1,13 @@
 """transformers, with forward hooks and its default or static cache."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import transformers
 from torch import Tensor
 
-from experiments.benchmarks import upstream
 from experiments.benchmarks.peer import DEVICE, Change, Pass, Peer
-from experiments.benchmarks.timing import Plan
-from experiments.benchmarks.workloads import Compression, Detours, Workload
-from wmjax.settings import Precision
 
 
 class Transformers(Peer):
@@ -28,9 +23,6 @@ class Transformers(Peer):
         self.model = model.to(DEVICE).eval().requires_grad_(False)
         self.head = self.model.lm_head.weight
 
-    def blocks_of(self, body: Any) -> Any:
-        return body.layers if self.shape.rotary else body.h
-
     def new_cache(self, variant: str, rows: int, slots: int) -> Any:
         if variant == "static cache":
             return transformers.StaticCache(config=self.model.config, max_cache_len=slots)
@@ -40,24 +32,10 @@ class Transformers(Peer):
         self, tokens: Tensor, cache: Any = None, change: Change | None = None, read: Sequence[int] = ()
     ) -> Pass:
         body, seen = self.model.base_model, list[Tensor]()
-        blocks = self.blocks_of(body)
+        blocks = body.layers if self.shape.rotary else body.h
         with contextlib.ExitStack() as hooks:
             if change:
                 hooks.enter_context(blocks[change.layer - 1].register_forward_hook(lambda _, x, h: change.apply(h)))
             for layer in read:
-                hooks.enter_context(
-                    blocks[layer - 1].register_forward_hook(lambda _, x, h: seen.append(h))
-                    if layer
-                    else blocks[0].register_forward_pre_hook(lambda _, x: seen.append(x[0]))
-                )
+                hooks.enter_context(blocks[layer - 1].register_forward_hook(lambda _, x, h: seen.append(h)))
             return body(tokens, past_key_values=cache, use_cache=cache is not None).last_hidden_state[:, -1], seen
-
-    def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan:
-        if not isinstance(workload, Detours | Compression):
-            return super().plan(workload, precision, seconds)
-        self.use(precision)
-        run = upstream.detours if isinstance(workload, Detours) else upstream.compression
-        return Plan("the upstream method", 1, functools.partial(run, self.model))
-
-
-load = Transformers

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.cases import HAND_WRITTEN, OURS, Case
+from experiments.benchmarks.cases import OURS, Case
 from experiments.benchmarks.workloads import Answer, agreement
 from wmjax.files import atomically, read_json_object, write_text
 
-FORMAT = 1
+FORMAT = 2
 KEY = list(Case._fields)
 _COLUMNS = [
-    *(*KEY, "side", "per_second", "unit", "wmjax_ratio", "target", "agreement", "error", "setting", "items_timed"),
-    *("runs", "median_seconds", "seconds_for_all", "compile_seconds", "peak_megabytes", "device_megabytes"),
+    *(*KEY, "side", "per_second", "unit", "wmjax_ratio", "agreement", "error", "setting", "items_timed"),
+    *("median_seconds", "seconds_for_all", "compile_seconds", "peak_megabytes", "device_megabytes"),
     *("flops", "cache_bytes", "roofline_share"),
 ]
 # Rounding turns some near-ties between two logits. Unrelated rides agree on far fewer than half of their steps.
@@ -77,15 +77,12 @@ class Results:
         print(*case, f"{side}: {outcome}", flush=True)
 
     def _compared(self, case: Case, peer: str, our_rate: float | None, their_rate: float) -> dict[str, Any]:
-        targets = case.target(self.accelerated)
-        target = targets.hand_written if peer == HAND_WRITTEN else targets.library
         if not our_rate:
-            return {"wmjax_ratio": None, "target": target, "agreement": None, "error": None}
+            return {"wmjax_ratio": None, "agreement": None, "error": None}
         share = agreement(self._answer(case, OURS), self._answer(case, peer))
         agrees = share >= LEAST_AGREEMENT[case.precision]
         return {
             "wmjax_ratio": our_rate / their_rate if agrees else None,
-            "target": target,
             "agreement": share,
             "error": None if agrees else f"disagrees with wmjax: {share:.1%} of the answers match",
         }

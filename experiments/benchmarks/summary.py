@@ -1,77 +1,35 @@
 """The results as Markdown for the docs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection
 from typing import Any, get_args
 
-from experiments.benchmarks.cases import (
-    FEWER_WALKS,
-    HAND_WRITTEN,
-    MOST_EDIT_COST,
-    OURS,
-    SIDES,
-    Case,
-    ShapeName,
-    WorkloadName,
-)
+from experiments.benchmarks.cases import HAND_WRITTEN, OURS, Case, ShapeName, WorkloadName
 from experiments.benchmarks.results import Results
 
 Row = dict[str, Any]
-Rows = Mapping[tuple[Case, str], Row]
-_HEADER = [
-    *("workload", "shape", "precision", "wmjax, a second", "best library", "× library (target)"),
-    *("× hand-written (target)", "compiling, s", "peak GB: wmjax / library / hand-written", "of roofline"),
-]
+_PEERS = {
+    "library": ("transformers", "transformer-lens"),
+    "hand-written": HAND_WRITTEN,
+    "CTranslate2, which cannot edit": ("ctranslate2",),
+}
+_HEADER = ["workload", "shape", "wmjax, a second", *(f"× {name}" for name in _PEERS), "of the roofline", "compiling, s"]
 
 
-def _sound(rows: Rows, case: Case, side: str) -> Row | None:
-    row = rows.get((case, side))
-    return row if row and not row["error"] else None
+def _against_the_best(rows: dict[str, Row], sides: Collection[str]) -> str:
+    theirs = [rows[side] for side in sides if side in rows]
+    if any(row["error"] for row in theirs):
+        return "error"
+    best = min(theirs, key=lambda row: row["wmjax_ratio"], default=None)
+    return "" if best is None else f"**{best['wmjax_ratio']:.2f}**" + f" {best['side']}" * (len(sides) > 1)
 
 
-def best_library(rows: Rows, case: Case) -> Row | None:
-    libraries = [_sound(rows, case, side) for side in SIDES if side not in (OURS, HAND_WRITTEN)]
-    return max(filter(None, libraries), key=lambda row: row["per_second"], default=None)
-
-
-def _ratio(row: Row | None, failed: bool, fault_below: float = 0.0) -> str:
-    if row is None:
-        return "error" if failed else ""
-    ratio, target = row["wmjax_ratio"], row["target"]
-    verdict = "met" if ratio >= (target or 0) else "fault" if ratio < fault_below else "missed"
-    return f"**{ratio:.2f}**" + (f" ({target:g}, {verdict})" if target else "") + (", with an error" if failed else "")
-
-
-def _gigabytes(row: Row | None) -> str:
-    return f"{(row['device_megabytes'] or row['peak_megabytes']) / 1000:.2f}" if row else "–"
-
-
-def _cells(rows: Rows, case: Case, accelerated: bool) -> list[str]:
-    names = [f"{case.workload}, {case.size:,}", case.shape.replace("x", "×"), case.precision]
-    if not (ours := _sound(rows, case, OURS)):
-        return [*names, "error", *[""] * (len(_HEADER) - 4)]
-    library, hand_written = best_library(rows, case), _sound(rows, case, HAND_WRITTEN)
-    failed = {side for (other, side), row in rows.items() if other == case and row["error"]}
-    return [
-        *names,
-        f"{ours['per_second']:,.{0 if ours['per_second'] >= 100 else 2}f} {ours['unit']}",
-        library["side"] if library else "",
-        _ratio(library, bool(failed - {HAND_WRITTEN}), case.target(accelerated).fault_below),
-        _ratio(hand_written, HAND_WRITTEN in failed),
-        f"{ours['compile_seconds']:.1f}",
-        " / ".join(map(_gigabytes, (ours, library, hand_written))),
-        f"{ours['roofline_share']:.0%}",
-    ]
-
-
-def _notes(rows: Rows, case: Case) -> Iterator[str]:
-    if ours := _sound(rows, case, OURS):
-        if case.workload == "edited-rides" and (plain := _sound(rows, case._replace(workload="rides"), OURS)):
-            share = ours["per_second"] / plain["per_second"]
-            target = f"target {1 - MOST_EDIT_COST:.0%}, {'met' if share >= 1 - MOST_EDIT_COST else 'missed'}"
-            yield f"{case.shape}: edited rides run at {share:.0%} of the speed of our plain rides ({target})."
-        if case.workload == "features" and (few := _sound(rows, case._replace(size=FEWER_WALKS), OURS)):
-            peaks = f"{_gigabytes(few)} GB for {FEWER_WALKS:,} rides and {_gigabytes(ours)} GB for {case.size:,}"
-            yield f"{case.shape}: fitting features peaks at {peaks}."
+def _cells(case: Case, rows: dict[str, Row]) -> list[str]:
+    names = [f"{case.workload}, {case.size:,}" + ", bfloat16" * (case.precision != "float32"), case.shape]
+    if not (ours := rows.get(OURS)) or ours["error"]:
+        return [*names, "error", *[""] * (len(_HEADER) - 3)]
+    ratios = [_against_the_best(rows, sides) for sides in _PEERS.values()]
+    speed = f"{ours['per_second']:,.0f} {ours['unit']}"
+    return [*names, speed, *ratios, f"{ours['roofline_share']:.0%}", f"{ours['compile_seconds']:.1f}"]
 
 
 def _machine(about: dict[str, Any]) -> str:
@@ -89,22 +47,13 @@ def _machine(about: dict[str, Any]) -> str:
 
 def as_markdown(results: Results) -> str:
     assert results.about is not None
-    rows, workloads, shapes = results.rows(), get_args(WorkloadName), get_args(ShapeName)
-    cases = sorted(
-        {case for case, _ in rows if case.runs_on("transformers")},
-        key=lambda case: (
-            workloads.index(case.workload),
-            case.precision != "float32",
-            shapes.index(case.shape),
-            -case.size,
-        ),
-    )
-    table = [_HEADER, ["---"] * len(_HEADER), *(_cells(rows, case, results.accelerated) for case in cases)]
-    notes = [note for case in cases for note in _notes(rows, case)]
-    notes += [
-        f"Error in {' '.join(map(str, case))}, {side}: `{row['error'].replace('`', '')}`"
-        for (case, side), row in rows.items()
-        if row["error"]
-    ]
-    lines = [_machine(results.about), "", *(f"| {' | '.join(cells)} |" for cells in table), ""]
-    return "\n".join([*lines, *(f"- {note}" for note in notes)]).rstrip() + "\n"
+    by_case, errors = dict[Case, dict[str, Row]](), []
+    for (case, side), row in results.rows().items():
+        by_case.setdefault(case, {})[side] = row
+        if row["error"]:
+            errors.append(f"- Error in {' '.join(map(str, case))}, {side}: `{row['error'].replace('`', '')}`")
+    workloads, shapes = get_args(WorkloadName), get_args(ShapeName)
+    cases = sorted(by_case, key=lambda case: (workloads.index(case.workload), shapes.index(case.shape), -case.size))
+    table = [_HEADER, ["---"] * len(_HEADER), *(_cells(case, by_case[case]) for case in cases)]
+    lines = [_machine(results.about), "", *(f"| {' | '.join(cells)} |" for cells in table), "", *errors]
+    return "\n".join(lines).rstrip() + "\n"

@@ -1,14 +1,15 @@
 """What a side offers, and how it is timed within a budget."""
 
+import abc
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from experiments.benchmarks.workloads import Answer, Workload
 from wmjax.settings import Precision
 
-_MOST_RUNS = 3
+_RUNS = 3
 
 
 class Plan(NamedTuple):
@@ -18,24 +19,26 @@ class Plan(NamedTuple):
     warm_up: bool = False  # for a side that no probe has warmed
 
 
-class Side(Protocol):
+class Side(abc.ABC):
+    @abc.abstractmethod
     def plan(self, workload: Workload, precision: Precision, seconds: float) -> Plan: ...
 
-    def get_ready(self, workload: Workload, precision: Precision) -> None:
+    def get_ready(self, workload: Workload, precision: Precision) -> None:  # noqa: B027
         """Compile ahead of `plan`."""
 
     def compile_seconds(self) -> float:
         """Spent compiling since the last call."""
+        return 0.0
 
     def device_megabytes(self) -> float | None:
         """The peak on an accelerator."""
+        return None
 
 
 class Timing(NamedTuple):
     items: Workload
     answer: Answer
     seconds: float  # the median run
-    runs: int
     compile_seconds: float
 
 
@@ -46,7 +49,7 @@ def seconds_for(work: Callable[[], Any]) -> float:
 
 
 def timed(side: Side, plan: Plan, workload: Workload, budget: float) -> Timing:
-    """Up to three runs on as many whole batches as fit the budget, and at least one run on one step.
+    """Three runs on as many whole batches as fit the budget, and on one step at least.
 
     A run that compiled is not counted.
     """
@@ -55,18 +58,18 @@ def timed(side: Side, plan: Plan, workload: Workload, budget: float) -> Timing:
     if plan.warm_up and (brief := items.brief()) is not None:
         plan.run(brief)
     compiling, sized, discarded = side.compile_seconds(), False, 0
-    while not times or (len(times) < _MOST_RUNS and sum(times) + times[-1] <= budget):
+    while len(times) < _RUNS:
         began = time.perf_counter()
         answer = plan.run(items)
         seconds, compiled = time.perf_counter() - began, side.compile_seconds()
         compiling = max(compiling, compiled)
-        if compiled > 0.02 * seconds and discarded < _MOST_RUNS:  # what compiles on every call is charged
+        if compiled > 0.02 * seconds and discarded < _RUNS:  # what compiles on every call is charged
             discarded += 1
             continue
-        steps = int(budget / _MOST_RUNS / seconds)
+        steps = int(budget / _RUNS / seconds)
         if not sized and steps > 1 and len(items) < len(workload):
             items = workload[: steps * plan.step]
         else:
             times.append(seconds)
         sized = True
-    return Timing(items, answer, statistics.median(times), len(times), compiling)
+    return Timing(items, answer, statistics.median(times), compiling)

@@ -125,12 +125,6 @@ class Workload:
         )
 
 
-def _driving(answer: Answer, shape: Shape) -> Work:
-    read, drawn = answer.n_actions + 1, int(answer.n_actions.sum())
-    head = 2.0 * drawn * shape.width * shape.vocabulary
-    return Work(drawn, shape.reading_flops(read) + head, shape.cache_values(_triangle(read)))
-
-
 @dataclasses.dataclass(frozen=True)
 class Driving(Workload):
     """Rides from pairs, until `end`, an illegal move or the cap.
@@ -158,7 +152,9 @@ class Driving(Workload):
     def work(self, answer: Answer, shape: Shape) -> Work:
         if self.stops is not None and (answer.n_actions != self.stops + 1).any():
             raise RuntimeError("a ride did not end at its given length")
-        return _driving(answer, shape)
+        read, drawn = answer.n_actions + 1, int(answer.n_actions.sum())
+        head = 2.0 * drawn * shape.width * shape.vocabulary
+        return Work(drawn, shape.reading_flops(read) + head, shape.cache_values(_triangle(read)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,73 +183,6 @@ class Sweep(Workload):
         head = 2.0 * edits * shape.width * (N_ACTIONS if self.legal is None else shape.vocabulary)
         flops = shape.reading_flops(np.full(n, length)) + shape.block_flops(resumed, resumed * length) + head
         return Work(edits, flops, shape.cache_values(n * length))
-
-
-@dataclasses.dataclass(frozen=True)
-class Fitting(Workload):
-    """The mean residual by intersection, less the overall mean, at every layer.
-
-    `values` is (layers + 1, compared, width), for the first few intersections that occur.
-    """
-
-    length: Int[np.ndarray, "items"]  # without `end`
-    next_node: Int[np.ndarray, "nodes 8"]
-
-    per_item = ("length",)
-    divisible = False  # sorting by length pays more on many rides, and the table of means has a fixed cost
-
-    @staticmethod
-    def answer(offsets: Float[np.ndarray, "layers nodes width"], count: Int[np.ndarray, "nodes"]) -> Answer:
-        return Answer(values=offsets[:, np.flatnonzero(count)[:64]])
-
-    def work(self, answer: Answer, shape: Shape) -> Work:
-        return Work(int(self.length.sum()), shape.reading_flops(self.length), 0)
-
-
-@dataclasses.dataclass(frozen=True)
-class Detours(Workload):
-    """Greedy rides, forced onto the least likely legal move that keeps the goal in reach."""
-
-    next_node: Int[np.ndarray, "nodes 8"]
-    distances: Int[np.ndarray, "goals nodes"]
-    row_of_goal: Int[np.ndarray, "nodes"]
-    max_moves: int
-    deadline: int
-    probability: float
-
-    def without_chance(self) -> Self:
-        return self.replace(probability=1.0, max_moves=min(self.max_moves, 32), deadline=min(self.deadline, 28))[:4]
-
-    def work(self, answer: Answer, shape: Shape) -> Work:
-        return _driving(answer, shape)
-
-
-@dataclasses.dataclass(frozen=True)
-class Compression(Workload):
-    """Continuations are drawn after `tokens`, and scored after `others`. `values` says which trials pass."""
-
-    length: Int[np.ndarray, "items"]
-    others: Int[np.ndarray, "items tokens"]
-    other_length: Int[np.ndarray, "items"]
-    samples: int
-    max_moves: int
-    epsilon: float
-    greedy: bool = False
-    singly: bool = False  # the peer takes one continuation at a time, and not a trial's together
-
-    unit = "trials"
-    per_item = "length", "others", "other_length"
-
-    def without_chance(self) -> Self:
-        """The last trial is scored after another's route, so that one should fail."""
-        routes = [0, 1, 0]
-        return self[:3].replace(greedy=True, others=self.others[routes], other_length=self.other_length[routes])
-
-    def work(self, answer: Answer, shape: Shape) -> Work:
-        prefix, drawn = np.repeat(self.length, self.samples), answer.n_actions
-        continuing = shape.reading_flops(prefix + drawn - 1) - shape.reading_flops(prefix)
-        once = shape.reading_flops(self.length) + continuing + 2.0 * drawn.sum() * shape.width * shape.vocabulary
-        return Work(len(self), 2 * once, shape.cache_values(_triangle(prefix + drawn - 1) - _triangle(prefix)))
 
 
 @dataclasses.dataclass(frozen=True)
