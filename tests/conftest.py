@@ -15,8 +15,8 @@ from .builders import random_taxi
 # One new cache for a run's workers and their subprocesses, so that each program compiles once.
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("WMJAX_TEST_CACHE", tempfile.mkdtemp(prefix="wmjax-tests-"))
 wm.runtime.cache_compilations()
-# The workers fill the cores, so that NumPy's own threads would spin, waiting for each other.
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The workers fill the cores, so that NumPy's and PyTorch's own threads would spin, waiting for each other.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 # What the runner asks of XLA for its jobs, here for everything: even the long tests mostly compile.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)

@@ -78,6 +78,14 @@ def test_a_finished_run_draws_a_curve_that_it_lacks(run, tmp_path):
     assert all((folder / name).read_bytes() == (run[0] / name).read_bytes() for name in ("curve.png", "log.csv"))
 
 
+def test_a_curve_of_the_users_is_left_alone_and_our_own_is_drawn_again(run, tmp_path):
+    folder = shutil.copytree(run[0], tmp_path / "model")
+    for before, steps, kept in ((folder / "curve.png").read_bytes(), 90, False), (b"my figure", 100, True):
+        (folder / "curve.png").write_bytes(before)
+        wm.train(WORLD, folder, steps=steps)
+        assert ((folder / "curve.png").read_bytes() == before) == kept
+
+
 def test_a_log_of_the_users_is_left_alone(run, tmp_path):
     folder = shutil.copytree(run[0], tmp_path / "model")
     (folder / "log.csv").write_text("my notes\n")

@@ -16,6 +16,7 @@ from wmjax.report import figures
 
 LOG_FILE, CURVE_FILE, EVENTS_FOLDER = "log.csv", "curve.png", "tensorboard"
 COLUMNS = "step", "seconds", "targets", "learning_rate", "loss", "next_token_loss", "held_out_loss", "held_out_kl"
+_MAKER = "wmjax train"
 _POINTS = 200  # of the smoothed curve
 
 Row = dict[str, float]
@@ -62,7 +63,8 @@ def _lines_up_to(path: Path, step: int) -> list[str]:
 
 def draw_curve(folder: Path, title: str, soft_targets: bool) -> None:
     """With soft targets the training loss is a KL from the ideal driver, and the held-out figure is the same."""
-    if (log := pd.read_csv(folder / LOG_FILE)).empty:
+    is_the_users = (path := folder / CURVE_FILE).exists() and _MAKER.encode() not in path.read_bytes()
+    if is_the_users or (log := pd.read_csv(folder / LOG_FILE)).empty:
         return
     name, label = ("held_out_kl", "KL from the ideal driver") if soft_targets else ("held_out_loss", "cross-entropy")
     smooth = log.groupby(log.index // max(1, len(log) // _POINTS)).mean()
@@ -73,6 +75,6 @@ def draw_curve(folder: Path, title: str, soft_targets: bool) -> None:
         ax.set(title=title, xlabel="step", ylabel=f"{label} (nats a token)", yscale="log")
         figures.log_ticks(ax.yaxis)
         ax.legend()
-        figure.savefig(picture, format="png", bbox_inches=None)
-        with atomically(folder / CURVE_FILE) as draft:
+        figure.savefig(picture, format="png", bbox_inches=None, metadata={"Software": _MAKER})
+        with atomically(path) as draft:
             draft.write_bytes(picture.getvalue())
