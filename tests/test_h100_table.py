@@ -16,6 +16,8 @@ import pytest
 
 import wmjax as wm
 from wmjax.features import linear
+from wmjax.measures import teleport
+from wmjax.rides import ideal
 from wmjax.run import job, program
 from wmjax.run.batches import Crew
 
@@ -111,8 +113,12 @@ def test_the_whole_table_fits_in_both_precisions(real_data, monkeypatch):
     )
     # Stages multiply the compilation by seven and leave the memory as it is, which `test_h100` checks.
     monkeypatch.setattr(rollout, "_stages", lambda n_tokens, usual: [(n_tokens, 16)])
+    # These only spare the host: every teleport scene is kept without a plan, and held-out rides are quickly found.
+    monkeypatch.setattr(ideal, "ride_log_probs", lambda world, rides, longest: np.zeros((*rides.tokens.shape, 9)))
+    monkeypatch.setattr(teleport, "_TIE", -1)
+    narrow = gpt2(world, LAYERS, NARROW, 25).replace(held_out_percent=50)
     with on_h100(memory=MEMORY):
-        table = wm.indicators(wm.Study(gpt2(world, LAYERS, NARROW, 25), wm.Protocol(budget=4)))
+        table = wm.indicators(wm.Study(narrow, wm.Protocol(budget=4)))
         taken = [(rows, each.bytes_taken) for rows, programs in plans for each in programs]
     # Made-up results may well match their controls, which is found only once every job has run.
     cut_short = table[table.value.isna() & table.control.isna()]
