@@ -54,6 +54,14 @@ def short_work(long_work):
 
 
 @pytest.fixture
+def long_test(long_work):
+    """For long work in a file of tiny models."""
+    optimise(True)
+    yield
+    optimise(long_work)
+
+
+@pytest.fixture
 def compiled(caplog):
     """Counts compilations by the start of their name. `jax.log_compiles` would miss those in other threads."""
     jax.config.update("jax_log_compiles", True)

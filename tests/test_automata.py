@@ -253,6 +253,7 @@ def test_training_is_fed_no_held_out_pair(tmp_path, source):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("long_test")
 def test_from_two_files_to_the_table_and_the_failure_analysis(tmp_path, command):
     wm.save_world(random_automaton(30, 10, 0.5), tmp_path / "world")
     shape = "--layers", 3, "--width", 48
