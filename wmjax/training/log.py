@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from wmjax import hosts
-from wmjax.errors import from_extra
+from wmjax.errors import InputError, from_extra
 from wmjax.files import atomically, read_text, write_text, writing
 from wmjax.report import figures
 
