@@ -125,13 +125,14 @@ def _attend_to_prefix(prefix: _Slots, q: Heads, k: Heads, v: Heads) -> Heads:
 class HandWritten(Peer):
     variants = "SDPA", "batched products"
     halves: tuple[Callable[..., Tensor], ...] = _Block.before_attention, _Block.after_attention
+    choose_product = staticmethod(_faster_product)
 
     def load_model(self) -> None:
         config = json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
         stored = load_file(self.folder / "model.safetensors")  # mapped, and let go of once it is copied
         weights = {name: each.to(DEVICE, self.dtype, copy=True) for name, each in stored.items()}
         self.head = weights["lm_head.weight"]
-        self.product = _faster_product(self.head)
+        self.product = self.choose_product(self.head)
         self.unembed = self.product(self.head)
         (self._load_llama if self.shape.rotary else self._load_gpt2)(weights, config)
 
@@ -233,3 +234,4 @@ class Compiled(HandWritten):
     """`torch.compile` fuses all of a block but its attention, once for every layer and batch size."""
 
     halves = _compiled(_Block.before_attention), _compiled(_Block.after_attention)
+    choose_product = staticmethod(lambda matrix: _default_product)  # packed weights cannot be a graph's inputs
