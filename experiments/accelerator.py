@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +40,7 @@ def _cases(shape: str) -> list[Case]:
     return [*(Case(name, shape, n, "float32") for name, n in sizes.items()), Case("rides", shape, rides, "bfloat16")]
 
 
-def _get_ready(shape: str, peers: list[str], folder: Path) -> list[_Turn]:
+def _get_ready(shape: str, peers: Sequence[str], folder: Path) -> list[_Turn]:
     """Compiling 48 layers takes far longer than running them, so each of our cases has a process."""
     cases = _cases(shape)
     alone("inputs", "prepare", shape, {case.workload: case.size for case in cases}, folder)

@@ -3,7 +3,7 @@
 The measurements run on a narrow stand-in, with made-up results, or their own linear algebra would take an hour.
 Each job that they ask for is widened to TaxiGPT's shape and planned by the real runner.
 
-Compiling takes time in proportion to the layers, so a sixth of them get a sixth of the memory. That is the harder
+Deep models compile slowly, so a sixth of the layers get a sixth of the memory. That is the harder
 case: what a job keeps for each layer shrinks with the memory, and the rest does not. `test_h100` compiles all 48.
 """
 

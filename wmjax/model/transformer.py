@@ -99,7 +99,7 @@ def _rotated(q: Heads, k: Heads, position: Int[Array, "rides tokens"], context: 
     half = q.shape[-1] // 2
     angle = np.arange(context)[:, None] * ROTARY_BASE ** (-np.arange(half) / half)
     cos, sin = np.cos(angle), np.sin(angle)
-    table = jnp.asarray(np.moveaxis([[cos, sin], [-sin, cos]], 2, 0), jnp.float32)
+    table = jnp.asarray(np.moveaxis(np.array([[cos, sin], [-sin, cos]]), 2, 0), jnp.float32)
     # With the two turns laid out beforehand, what is left is a plain product, which XLA vectorises.
     turns = jax.lax.optimization_barrier([table[:, which, None][position] for which in (0, 1)])
 

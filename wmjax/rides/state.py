@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from wmjax.errors import InputError
 from wmjax.pytree import Pytree, namespace_of
@@ -84,7 +84,9 @@ def start(rides: Rides) -> State:
     )
 
 
-def where_to(world: World, node: Int[Array, "*shape"], token: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+def where_to(
+    world: World, node: Int[ArrayLike, "*shape"], token: Int[Array | np.ndarray, "*shape"]
+) -> Int[Array, "*shape"]:
     """The intersection that a token leads to, or `NO_STREET` if it is no legal move."""
     xp = namespace_of(world.next_node, node, token)
     return xp.where(token < world.end, xp.asarray(world.next_node)[node, xp.minimum(token, world.end - 1)], NO_STREET)
